@@ -1,0 +1,1 @@
+"""What mail is: messages, the roster and the layout of a store. No I/O happens here."""

@@ -1,0 +1,65 @@
+"""The JSON Lines file of `send --batch`."""
+
+import json
+from collections.abc import Iterator
+from typing import IO
+
+from pibmo_relay.model.compose import Draft
+from pibmo_relay.model.errors import RelayError, suggestion
+
+MAX_LINES = 250_000
+MAX_BYTES = 128 << 20
+
+_KEYS = ("from", "to", "cc", "subject", "body", "type", "priority", "key")
+
+
+def read_batch(file: IO[bytes]) -> dict[int, Draft]:
+    """The drafts by line number, passing over blank lines. Raises RelayError, naming the line."""
+    drafts = {}
+    for number, line in enumerate(_lines(file), 1):
+        try:
+            if text := line.decode("utf-8-sig").strip():
+                drafts[number] = _draft(json.loads(text))
+        except UnicodeDecodeError:
+            raise line_error(number, "not UTF-8 text. Save the file as UTF-8.") from None
+        except json.JSONDecodeError as error:
+            cause = f"not one JSON object ({error.msg} at column {error.colno})."
+            raise line_error(number, cause) from None
+        except (ValueError, RecursionError) as error:
+            raise line_error(number, str(error)) from None
+    if not drafts:
+        raise RelayError("bad_batch", "The batch holds no messages.")
+    return drafts
+
+
+def line_error(number: int, cause: str, code: str = "bad_batch") -> RelayError:
+    return RelayError(code, f"Batch line {number}: {cause} Nothing was sent.")
+
+
+def _lines(file: IO[bytes]) -> Iterator[bytes]:
+    room = MAX_BYTES
+    for _ in range(MAX_LINES + 1):
+        line = file.readline(room + 1)
+        if not line:
+            return
+        room -= len(line)
+        if room < 0:
+            break
+        yield line
+    raise RelayError("too_large", f"A batch is limited to {MAX_LINES:,} lines and 128 MiB.")
+
+
+def _draft(value: object) -> Draft:
+    if not isinstance(value, dict):
+        raise ValueError("not a JSON object.")
+    fields = {}
+    for key, item in value.items():
+        if key not in _KEYS:
+            raise ValueError(f"unknown key {key!r}.{suggestion(key, _KEYS)}")
+        if item is None:
+            continue
+        parts = item if key in ("to", "cc") and isinstance(item, list) else [item]
+        if not all(isinstance(part, str) for part in parts):
+            raise ValueError(f"{key!r} must be text.")
+        fields["sender" if key == "from" else key] = item
+    return Draft(**fields)

@@ -1,0 +1,143 @@
+"""From what a sender asks for to a message that the roster allows."""
+
+import json
+import re
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from pibmo_relay.model.errors import RelayError, suggestion
+from pibmo_relay.model.layout import is_peer
+from pibmo_relay.model.message import MAX_SUBJECT, PRIORITIES, TYPES, Header, Message
+from pibmo_relay.model.roster import Roster
+
+# Part of the format: with another namespace, a repeated send would make a second message.
+_KEYED = uuid.UUID("6f1d3c0e-52b7-4a59-9d0b-7c1e8a44f2d6")
+
+TICK = timedelta(microseconds=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draft:
+    """A message to be sent.
+
+    Recipients are a list or one comma-separated string. `sender` defaults to the relay's role.
+    Sending the same content with the same `key` again, from any clone, gives the same message.
+    `headers` are extra `X-` headers.
+    """
+
+    to: str | Sequence[str] = ()
+    cc: str | Sequence[str] = ()
+    subject: str = ""
+    body: str = ""
+    type: str = "info"
+    priority: str = "normal"
+    key: str | None = None
+    sender: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+def compose(
+    draft: Draft, sender: str, roster: Roster, now: datetime, parent: Header | None = None
+) -> Message:
+    """Check `draft` and give it an id and a date. Raises RelayError, naming what is wrong."""
+    roster.check_sender(sender)
+    to = _addresses(draft.to)
+    cc = tuple(address for address in _addresses(draft.cc) if address not in to)
+    if not to:
+        raise RelayError("no_recipient", "The message has no recipient.")
+    for address in to + cc:
+        roster.check_recipient(address, sender)
+    _check_content(draft)
+
+    headers = tuple(draft.headers.items())
+    parent_id = parent.id if parent else None
+    if draft.key is None:
+        message_id = str(uuid.uuid4())
+    else:
+        content = [to, cc, draft.subject, draft.type, draft.priority, parent_id, sorted(headers)]
+        message_id = str(uuid.uuid5(_KEYED, json.dumps([sender, draft.key, *content, draft.body])))
+    return Message(
+        id=message_id,
+        sender=sender,
+        to=to,
+        cc=cc,
+        subject=draft.subject,
+        type=draft.type,
+        priority=draft.priority,
+        thread=parent.thread if parent else message_id,
+        in_reply_to=parent_id,
+        # A reply sorts after its parent even when this machine's clock is behind.
+        date=max(now, parent.date + TICK) if parent else now,
+        headers=headers,
+        body=draft.body,
+    )
+
+
+def address_broadcast(draft: Draft, sender: str, roster: Roster) -> Draft:
+    """`draft`, addressed to every addressable role but the sender."""
+    roster.check_sender(sender)
+    others = [role for role in roster.addressable if role != sender]
+    if not others:
+        raise RelayError("no_recipient", "The roster has nobody else to broadcast to.")
+    return replace(draft, to=others)
+
+
+def address_reply(
+    draft: Draft, sender: str, roster: Roster, parent: Header, *, to_all: bool
+) -> Draft:
+    """`draft`, addressed and titled as a reply. A reply to one's own mail follows it up."""
+
+    def still_there(addresses: tuple[str, ...]) -> list[str]:
+        return [
+            address
+            for address in addresses
+            if address != sender
+            and (roster.speaks_to(sender, address) or address in roster.addressable)
+        ]
+
+    to = list(parent.to) if parent.sender == sender else [parent.sender]
+    cc = list(_addresses(draft.cc))
+    if to_all:
+        to += still_there(parent.to)
+        cc += still_there(parent.cc)
+    subject = parent.subject if parent.subject[:3].lower() == "re:" else f"Re: {parent.subject}"
+    return replace(draft, to=to, cc=cc, subject=draft.subject or subject[:MAX_SUBJECT])
+
+
+def leaves_site(header: Header) -> bool:
+    """Whether any recipient is at another site."""
+    return any(map(is_peer, header.to + header.cc))
+
+
+def _addresses(given: str | Sequence[str]) -> tuple[str, ...]:
+    names = (given if isinstance(given, str) else ",".join(given)).split(",")
+    return tuple(dict.fromkeys(name.strip(" ") for name in names if name.strip(" ")))
+
+
+def _check_content(draft: Draft) -> None:
+    for name, value, choices in (
+        ("type", draft.type, TYPES),
+        ("priority", draft.priority, PRIORITIES),
+    ):
+        if value not in choices:
+            raise RelayError(
+                f"bad_{name}", f"Unknown {name} {value!r}.{suggestion(value, choices)}"
+            )
+    if not draft.subject.strip():
+        raise RelayError("empty_subject", "The subject is empty.")
+    if len(draft.subject) > MAX_SUBJECT:
+        raise RelayError(
+            "too_large",
+            f"The subject is {len(draft.subject):,} characters; the limit is {MAX_SUBJECT}.",
+        )
+    if (not draft.body or draft.body.isspace()) and draft.type not in ("ping", "ack"):
+        raise RelayError("empty_body", "The body is empty. Only a ping or an ack may have none.")
+    if draft.key == "":
+        raise RelayError("bad_key", "The key is empty. Give one, or leave it out.")
+    for name in draft.headers:
+        if not re.fullmatch(r"[Xx]-[A-Za-z0-9-]{1,76}", name):
+            raise RelayError(
+                "bad_header", f"The header name {name!r} must look like 'X-Some-Name'."
+            )

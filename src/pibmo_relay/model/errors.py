@@ -1,0 +1,62 @@
+"""The errors that callers are meant to handle."""
+
+from collections.abc import Iterable
+
+
+class RelayError(Exception):
+    """A refusal or a failure, said in one line.
+
+    `code` is a stable name for programs. `message` gives the cause, and the next step if there
+    is one. A write that raises this has committed nothing.
+    """
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class TopologyGuardError(RelayError):
+    """The roster puts several operating-system users on one shared clone."""
+
+
+class DamagedError(RelayError):
+    """A git object of this clone is missing or unreadable."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(
+            "damaged",
+            f"The store's git objects are damaged ({detail}). Run `pibmo-relay doctor --fix`.",
+        )
+
+
+class TimedOutError(RelayError):
+    """`wait` or `ask` ran out of time. `reply_to` is the id to resume with, if there is one."""
+
+    def __init__(self, seconds: float, reply_to: str | None) -> None:
+        message = f"No mail arrived in {seconds:g} s."
+        if reply_to:
+            message = f"No reply in {seconds:g} s. Resume with `wait --reply-to {reply_to}`."
+        super().__init__("timeout", message)
+        self.reply_to = reply_to
+
+
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` is most likely a misspelling of, if any is near."""
+    from difflib import get_close_matches
+
+    spelled = {choice.lower(): choice for choice in choices}
+    near = get_close_matches(word.lower(), spelled, n=1)
+    return spelled[near[0]] if near else None
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the closest choice or else lists some."""
+    choices = list(choices)
+    if near := closest(word, choices):
+        return f" Did you mean {near!r}?"
+    more = ", ..." if len(choices) > 12 else "."
+    return f" Choose from: {', '.join(choices[:12])}{more}" if choices else ""

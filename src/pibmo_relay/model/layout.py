@@ -1,0 +1,100 @@
+"""Where each file of a store lives. docs/format.md is the prose version."""
+
+import re
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+VERSION_FILE = ".relay-version"
+ROSTER_FILE = "team.json"
+FLAT_VERSION = "pibmo-relay/2"
+VOLUMES_VERSION = "pibmo-relay/3"
+VOLUME_SIZE = 1000
+
+ID = r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}"
+ROLE = r"[A-Za-z0-9_-]{1,64}"
+ADDRESS = r"[a-z0-9_-]{1,64}(?:\.[a-z0-9_-]{1,64}){1,2}"
+VOLUME = r"(?!0000)[0-9]{4}|[1-9][0-9]{4,8}"
+
+_PATH = re.compile(
+    rf"(?:volumes/(?P<volume>{VOLUME})/)?(?:"
+    rf"mail/(?P<mail>{ID})\.(?P<suffix>md|eml)"
+    rf"|roles/(?P<role>{ROLE})/(?P<box>inbox|sent)/(?P<pointer>{ID})\.ref"
+    rf"|(?:roles/(?P<member>{ROLE})|peers/(?P<peer>{ADDRESS}))/flags/(?P<marker>{ID})/"
+    r"(?P<fact>[a-z][a-z0-9_-]{0,63})\.(?P<stamp>[0-9]{8}T[0-9]{6}Z)"
+    rf")|purged/(?P<purged>{ID})"
+)
+
+Kind = Literal["message", "original", "pointer", "marker", "tombstone"]
+
+
+class Entry(NamedTuple):
+    """A path that the format gives a meaning to.
+
+    `owner` is a role or a peer's address. `name` is a pointer's box or a marker's fact.
+    """
+
+    kind: Kind
+    volume: int
+    id: str
+    owner: str = ""
+    name: str = ""
+    stamp: str = ""
+
+    @property
+    def path(self) -> str:
+        root = volume_root(self.volume)
+        match self.kind:
+            case "message":
+                return f"{root}mail/{self.id}.md"
+            case "original":
+                return f"{root}mail/{self.id}.eml"
+            case "pointer":
+                return f"{root}roles/{self.owner}/{self.name}/{self.id}.ref"
+            case "marker":
+                return f"{flags_folder(self.volume, self.owner, self.id)}/{self.name}.{self.stamp}"
+            case "tombstone":
+                return f"purged/{self.id}"
+
+
+def parse_path(path: str) -> Entry | None:
+    """What `path` means, or None for a path that readers keep and ignore."""
+    match = _PATH.fullmatch(path)
+    if match is None:
+        return None
+    number, mail, suffix, role, box, pointer, member, peer, marker, fact, stamp, purged = (
+        match.groups()
+    )
+    volume = int(number) if number else 0
+    if pointer:
+        return Entry("pointer", volume, pointer, role, box)
+    if marker:
+        return Entry("marker", volume, marker, member or peer, fact, stamp)
+    if mail:
+        return Entry("message" if suffix == "md" else "original", volume, mail)
+    return Entry("tombstone", 0, purged)
+
+
+def volume_root(volume: int) -> str:
+    """The prefix of every path in a volume: empty for volume 0, else ending in a slash."""
+    return f"volumes/{volume:04d}/" if volume else ""
+
+
+def flags_folder(volume: int, owner: str, message_id: str) -> str:
+    """The folder of one owner's markers for one message."""
+    family = "peers" if is_peer(owner) else "roles"
+    return f"{volume_root(volume)}{family}/{owner}/flags/{message_id}"
+
+
+def is_peer(address: str) -> bool:
+    """Whether `address` is at another site. Roles have no dot, and peers always do."""
+    return "." in address
+
+
+def is_random(message_id: str) -> bool:
+    """Whether the id was drawn at random, so that no other clone can have made it too."""
+    return message_id[14] == "4"
+
+
+def marker_stamp(when: datetime) -> str:
+    """`when` as it stands in a marker's name. Stamps sort by time."""
+    return when.astimezone(UTC).strftime("%Y%m%dT%H%M%SZ")

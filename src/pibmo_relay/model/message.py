@@ -1,0 +1,187 @@
+"""A message, and its bytes in the store."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.layout import ADDRESS, ID, ROLE, Entry, is_peer
+
+TYPES = ("info", "request", "report", "ack", "ping")
+PRIORITIES = ("low", "normal", "high", "urgent")
+
+MAX_BODY = 1 << 20
+MAX_SUBJECT = 998
+MAX_HEADER = 1 << 18
+MAX_FILE = MAX_BODY + MAX_HEADER
+MAX_ORIGINAL = 16 << 20
+
+KEYS = frozenset(
+    ("id", "from", "to", "cc", "subject", "type", "priority", "thread", "in_reply_to", "date")
+)
+
+_FRAME = re.compile(r"---\r?\n(.*?)\r?\n---(?:\r?\n|\Z)", re.DOTALL)
+_is_id = re.compile(ID).fullmatch
+_is_address = re.compile(f"{ROLE}|{ADDRESS}").fullmatch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """All of a message but its body. `headers` holds the lines that the format does not name."""
+
+    id: str
+    sender: str
+    to: tuple[str, ...]
+    cc: tuple[str, ...] = ()
+    subject: str
+    type: str = "info"
+    priority: str = "normal"
+    thread: str
+    in_reply_to: str | None = None
+    date: datetime
+    headers: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def recipients(self) -> tuple[str, ...]:
+        """Everyone in `to` and `cc`, once each."""
+        return tuple(dict.fromkeys(self.to + self.cc))
+
+    def as_json(self) -> dict[str, Any]:
+        """The documented JSON form. It never includes the body."""
+        return {
+            "id": self.id,
+            "thread": self.thread,
+            "in_reply_to": self.in_reply_to,
+            "from": self.sender,
+            "to": list(self.to),
+            "cc": list(self.cc),
+            "subject": self.subject,
+            "type": self.type,
+            "priority": self.priority,
+            "date": format_date(self.date),
+            **({"headers": dict(self.headers)} if self.headers else {}),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message(Header):
+    """A whole message. The body is exactly what the sender gave."""
+
+    body: str
+
+
+def format_date(date: datetime) -> str:
+    """UTC with microseconds, in a form that sorts by time."""
+    return date.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+
+
+def encode_header(header: Header) -> str:
+    """The framed header lines. Raises RelayError if a value could start a line of its own."""
+    fields = [
+        ("id", header.id),
+        ("from", header.sender),
+        ("to", ", ".join(header.to)),
+        ("cc", ", ".join(header.cc) or None),
+        ("subject", header.subject),
+        ("type", header.type),
+        ("priority", header.priority),
+        ("thread", header.thread),
+        ("in_reply_to", header.in_reply_to),
+        ("date", format_date(header.date)),
+        *header.headers,
+    ]
+    lines = ["---"]
+    for key, value in fields:
+        if value is not None:
+            line = f"{key}: {value}"
+            if "\n" in line or "\r" in line or "\0" in line:
+                raise RelayError(
+                    "bad_header", f"The {key!r} header must be one line, with no newline or NUL."
+                )
+            lines.append(line)
+    return "\n".join(lines) + "\n---\n"
+
+
+def encode(message: Message) -> bytes:
+    """The message's file. Raises RelayError for one that readers would have to refuse."""
+    try:
+        head, body = encode_header(message).encode(), message.body.encode()
+    except UnicodeEncodeError:
+        raise RelayError("not_utf8", "The message is not valid UTF-8 text.") from None
+    if len(body) > MAX_BODY:
+        raise RelayError("too_large", f"The body is {len(body):,} bytes; the limit is 1 MiB.")
+    if len(head) > MAX_HEADER:
+        raise RelayError("too_large", f"The headers are {len(head):,} bytes; the limit is 256 KiB.")
+    return head + body
+
+
+def decode(text: str) -> Message:
+    """Parse a message's file. Raises ValueError, saying what is wrong with it."""
+    frame = _FRAME.match(text)
+    if frame is None:
+        raise ValueError("it has no header between two '---' lines")
+    fields: dict[str, str] = {}
+    extra = []
+    for line in frame[1].split("\n"):
+        key, colon, value = line.partition(":")
+        value = value.removeprefix(" ").removesuffix("\r")
+        if not colon or key in fields:
+            raise ValueError(f"the header line {line[:40]!r} is malformed or repeated")
+        if key in KEYS:
+            fields[key] = value
+        else:
+            extra.append((key, value))
+    try:
+        message = Message(
+            id=fields["id"],
+            sender=fields["from"],
+            to=tuple(fields["to"].replace(",", " ").split()),
+            cc=tuple(fields.get("cc", "").replace(",", " ").split()),
+            subject=fields["subject"],
+            type=fields.get("type", "info"),
+            priority=fields.get("priority", "normal"),
+            thread=fields.get("thread", fields["id"]),
+            in_reply_to=fields.get("in_reply_to") or None,
+            date=parse_date(fields["date"]),
+            headers=tuple(extra),
+            body=text[frame.end() :],
+        )
+    except KeyError as missing:
+        raise ValueError(f"it has no {missing} header") from None
+    if not all(map(_is_id, (message.id, message.thread, message.in_reply_to or message.id))):
+        raise ValueError("an id in its header is not a uuid")
+    if not message.to or not all(map(_is_address, (message.sender, *message.to, *message.cc))):
+        raise ValueError("an address in its header is malformed")
+    if "\r" in frame[1].replace("\r\n", "") or "\0" in frame[1]:
+        raise ValueError("its header holds a stray carriage return or NUL")
+    return message
+
+
+def parse_date(text: str) -> datetime:
+    """An ISO 8601 date or time, taken as UTC unless it says otherwise. Raises ValueError."""
+    date = datetime.fromisoformat(text)
+    if not 1970 <= date.year <= 9000:
+        raise ValueError(f"the date {text!r} is out of range")
+    return date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)
+
+
+def pointers(header: Header, volume: int) -> Iterator[Entry]:
+    """The pointers that deliver this message. Peers at other sites get none."""
+    if not is_peer(header.sender):
+        yield Entry("pointer", volume, header.id, header.sender, "sent")
+    for recipient in header.recipients:
+        if not is_peer(recipient):
+            yield Entry("pointer", volume, header.id, recipient, "inbox")
+
+
+def encode_pointer(header: Header) -> bytes:
+    """The file that each of this message's pointers holds."""
+    return f"{header.id}\n{format_date(header.date)}\n".encode()
+
+
+def is_pointer_to(data: bytes, message_id: str) -> bool:
+    """Whether `data` is a well-formed pointer file for that message."""
+    lines = data.split()
+    return len(lines) == 2 and lines[0] == message_id.encode()
