@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from pibmo_relay.model.errors import RelayError, suggestion
+from pibmo_relay.model.errors import RelayError, check_choice
 from pibmo_relay.model.layout import is_peer
 from pibmo_relay.model.message import MAX_SUBJECT, PRIORITIES, TYPES, Header, Message
 from pibmo_relay.model.roster import Roster
@@ -117,14 +117,8 @@ def _addresses(given: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def _check_content(draft: Draft) -> None:
-    for name, value, choices in (
-        ("type", draft.type, TYPES),
-        ("priority", draft.priority, PRIORITIES),
-    ):
-        if value not in choices:
-            raise RelayError(
-                f"bad_{name}", f"Unknown {name} {value!r}.{suggestion(value, choices)}"
-            )
+    check_choice("type", draft.type, TYPES)
+    check_choice("priority", draft.priority, PRIORITIES)
     if not draft.subject.strip():
         raise RelayError("empty_subject", "The subject is empty.")
     if len(draft.subject) > MAX_SUBJECT:

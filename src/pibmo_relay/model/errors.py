@@ -60,3 +60,9 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
         return f" Did you mean {near!r}?"
     more = ", ..." if len(choices) > 12 else "."
     return f" Choose from: {', '.join(choices[:12])}{more}" if choices else ""
+
+
+def check_choice(name: str, value: str | None, choices: tuple[str, ...]) -> None:
+    """Raise RelayError, with a suggestion, if `value` is given and is not one of `choices`."""
+    if value is not None and value not in choices:
+        raise RelayError(f"bad_{name}", f"Unknown {name} {value!r}.{suggestion(value, choices)}")

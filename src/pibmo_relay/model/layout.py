@@ -98,3 +98,11 @@ def is_random(message_id: str) -> bool:
 def marker_stamp(when: datetime) -> str:
     """`when` as it stands in a marker's name. Stamps sort by time."""
     return when.astimezone(UTC).strftime("%Y%m%dT%H%M%SZ")
+
+
+def parse_stamp(stamp: str | None) -> datetime | None:
+    """The time in a marker's name; None if there is no stamp, or it names no real time."""
+    try:
+        return datetime.fromisoformat(stamp or "")
+    except ValueError:
+        return None

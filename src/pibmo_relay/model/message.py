@@ -119,44 +119,58 @@ def encode(message: Message) -> bytes:
 
 def decode(text: str) -> Message:
     """Parse a message's file. Raises ValueError, saying what is wrong with it."""
+    fields, body_start = _parse_header(text)
+    return Message(**fields, body=text[body_start:])
+
+
+def decode_header(text: str) -> Header:
+    """Parse what `encode_header` wrote."""
+    return Header(**_parse_header(text)[0])
+
+
+def _parse_header(text: str) -> tuple[dict[str, Any], int]:
     frame = _FRAME.match(text)
     if frame is None:
         raise ValueError("it has no header between two '---' lines")
-    fields: dict[str, str] = {}
+    block = frame[1].replace("\r\n", "\n")
+    if "\r" in block or "\0" in block:
+        raise ValueError("its header holds a stray carriage return or NUL")
+    known: dict[str, str] = {}
     extra = []
-    for line in frame[1].split("\n"):
+    for line in block.split("\n"):
         key, colon, value = line.partition(":")
-        value = value.removeprefix(" ").removesuffix("\r")
-        if not colon or key in fields:
+        if not colon or key in known:
             raise ValueError(f"the header line {line[:40]!r} is malformed or repeated")
         if key in KEYS:
-            fields[key] = value
+            known[key] = value.removeprefix(" ")
         else:
-            extra.append((key, value))
+            extra.append((key, value.removeprefix(" ")))
     try:
-        message = Message(
-            id=fields["id"],
-            sender=fields["from"],
-            to=tuple(fields["to"].replace(",", " ").split()),
-            cc=tuple(fields.get("cc", "").replace(",", " ").split()),
-            subject=fields["subject"],
-            type=fields.get("type", "info"),
-            priority=fields.get("priority", "normal"),
-            thread=fields.get("thread", fields["id"]),
-            in_reply_to=fields.get("in_reply_to") or None,
-            date=parse_date(fields["date"]),
-            headers=tuple(extra),
-            body=text[frame.end() :],
-        )
+        message_id, sender = known["id"], known["from"]
+        to = tuple(known["to"].replace(",", " ").split())
+        subject, date = known["subject"], parse_date(known["date"])
     except KeyError as missing:
         raise ValueError(f"it has no {missing} header") from None
-    if not all(map(_is_id, (message.id, message.thread, message.in_reply_to or message.id))):
+    cc = tuple(known.get("cc", "").replace(",", " ").split())
+    thread, parent = known.get("thread", message_id), known.get("in_reply_to") or None
+    if not all(map(_is_id, (message_id, thread, parent or thread))):
         raise ValueError("an id in its header is not a uuid")
-    if not message.to or not all(map(_is_address, (message.sender, *message.to, *message.cc))):
+    if not to or not all(map(_is_address, (sender, *to, *cc))):
         raise ValueError("an address in its header is malformed")
-    if "\r" in frame[1].replace("\r\n", "") or "\0" in frame[1]:
-        raise ValueError("its header holds a stray carriage return or NUL")
-    return message
+    fields = {
+        "id": message_id,
+        "sender": sender,
+        "to": to,
+        "cc": cc,
+        "subject": subject,
+        "type": known.get("type", "info"),
+        "priority": known.get("priority", "normal"),
+        "thread": thread,
+        "in_reply_to": parent,
+        "date": date,
+        "headers": tuple(extra),
+    }
+    return fields, frame.end()
 
 
 def parse_date(text: str) -> datetime:

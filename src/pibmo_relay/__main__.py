@@ -1,0 +1,3 @@
+from pibmo_relay.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Setting a team up: its store, the product repo around it, and its agents."""

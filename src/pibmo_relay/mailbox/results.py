@@ -1,0 +1,62 @@
+"""What writes give back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from pibmo_relay.model.message import Message
+
+if TYPE_CHECKING:
+    from pibmo_relay.sites.routes import RouteReport
+
+
+@dataclass(frozen=True)
+class Written:
+    """A write that is on disk in a local commit.
+
+    `delivery` is `pushed` once it is on the remote branch, `local` if there is no remote, and
+    otherwise `queued`, with the `reason`. `rounds` counts its own rounds of fetch and push.
+    """
+
+    delivery: Literal["pushed", "queued", "local"]
+    reason: str | None
+    rounds: int
+
+    def as_json(self) -> dict[str, Any]:
+        return {"delivery": self.delivery, **({"reason": self.reason} if self.reason else {})}
+
+
+@dataclass(frozen=True)
+class Sent(Written):
+    """One message. A send repeated with its key gives the message that the first one made."""
+
+    message: Message
+
+    @property
+    def id(self) -> str:
+        return self.message.id
+
+    def as_json(self) -> dict[str, Any]:
+        return self.message.as_json() | super().as_json()
+
+
+@dataclass(frozen=True)
+class Changed(Written):
+    """A write about several messages: a batch, an archiving or a purge."""
+
+    ids: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"ids": self.ids, "total": len(self.ids), **super().as_json()}
+
+
+@dataclass(frozen=True)
+class Flushed(Written):
+    """`pending` counts what is still queued, for the branch and for this machine's routes."""
+
+    pending: int
+    routes: Sequence["RouteReport"] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        routes = {"routes": [vars(route) for route in self.routes]} if self.routes else {}
+        return {"pending": self.pending, **super().as_json(), **routes}

@@ -1,0 +1,137 @@
+"""Where things stand: the queue, open requests, and what became of a message."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+
+from pibmo_relay.mailbox.views import DEFAULT_LIMIT, Mailbox
+from pibmo_relay.model.layout import is_peer, parse_stamp
+from pibmo_relay.model.message import Header, format_date
+from pibmo_relay.store.changes import Add
+from pibmo_relay.store.queries import PeerState, Queries
+
+if TYPE_CHECKING:
+    from pibmo_relay.sites.progress import Task
+
+_PEER_STATES: tuple[PeerState, ...] = get_args(PeerState)
+
+
+class Receipt(NamedTuple):
+    """How far a message has got with one recipient.
+
+    For a role: queued, delivered, read or answered. For a peer: unsent, sent, delivered, handled
+    or answered, with the `message_id` that it has in transit. `at` is when, if that is known.
+    """
+
+    recipient: str
+    state: str
+    at: datetime | None = None
+    message_id: str | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return {**self._asdict(), "at": self.at and format_date(self.at)}
+
+
+class Tracked(NamedTuple):
+    """A message and its receipts."""
+
+    message: Header
+    receipts: list[Receipt]
+
+    def as_json(self) -> dict[str, Any]:
+        return {**self.message.as_json(), "recipients": [r.as_json() for r in self.receipts]}
+
+
+class Status(NamedTuple):
+    """This clone's backlog and this member's open business. Lists hold the newest 50 at most.
+
+    `pending` counts all unpushed changes, and `queued` lists the messages among them.
+    `fetched` is the age in seconds of the last successful fetch.
+    """
+
+    role: str | None
+    upstream: str | None
+    fetched: float | None
+    pending: int
+    queued: list[Header]
+    unread: int
+    unanswered: list[Tracked]
+    unanswered_total: int
+    peer_mail: list[Tracked]
+    tasks: Sequence["Task"]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            **self._asdict(),
+            "queued": [message.as_json() for message in self.queued],
+            "unanswered": [tracked.as_json() for tracked in self.unanswered],
+            "peer_mail": [tracked.as_json() for tracked in self.peer_mail],
+            "tasks": [vars(task) for task in self.tasks],
+        }
+
+
+def track(mailbox: Mailbox, message_id: str) -> Tracked:
+    """What became of one message. Archiving is private, so it shows only as read."""
+    return mailbox.index.query(lambda q: receipts(mailbox, q, q.find(message_id)))
+
+
+def receipts(mailbox: Mailbox, q: Queries, message: Header) -> Tracked:
+    store = mailbox.store
+    queued = store.remotes() and store.base().locate(message.id, q.volume(message.id)) is None
+    answers = {reply.message.sender: reply.message.date for reply in q.replies(message.id)[::-1]}
+    found = []
+    for recipient in message.recipients:
+        facts = q.facts(message.id, recipient)
+        if is_peer(recipient):
+            from pibmo_relay.sites.progress import message_id
+
+            state: str = next((s for s in reversed(_PEER_STATES) if s in facts), "unsent")
+            receipt = Receipt(recipient, state, parse_stamp(facts.get(state)), message_id(message))
+        elif stamp := facts.get("read") or facts.get("archived"):
+            receipt = Receipt(recipient, "read", parse_stamp(stamp))
+        else:
+            receipt = Receipt(recipient, "queued" if queued else "delivered")
+        if recipient in answers:
+            receipt = receipt._replace(state="answered", at=answers[recipient])
+        found.append(receipt)
+    return Tracked(message, found)
+
+
+def status(mailbox: Mailbox) -> Status:
+    store, who = mailbox.store, mailbox.who()
+    role = mailbox.viewer(who.roster)
+    pending = store.queued() if who.upstream else []
+    unsent = [c.entry.id for c in pending if isinstance(c, Add) and c.entry.kind == "message"]
+    tasks: Sequence[Task] = ()
+    if who.roster.sites:
+        from pibmo_relay.sites import progress
+
+        tasks = progress.tasks(store)
+
+    def ask(q: Queries) -> Status:
+        waiting = q.folder(role or "", "waiting", limit=DEFAULT_LIMIT)
+        to_peers = {
+            message.id: message
+            for site in who.roster.sites.values()
+            for peer in site.peers
+            for state in _PEER_STATES
+            for message in q.for_peer(peer, state, DEFAULT_LIMIT)
+        }
+        return Status(
+            role=role,
+            upstream=who.upstream,
+            fetched=store.age("fetched"),
+            pending=len(pending),
+            queued=_newest([m for one in unsent[-DEFAULT_LIMIT:] if (m := q.message(one))]),
+            unread=q.total(role or "", "inbox", unread=True),
+            unanswered=[receipts(mailbox, q, item.message) for item in waiting],
+            unanswered_total=q.total(role or "", "waiting"),
+            peer_mail=[receipts(mailbox, q, message) for message in _newest([*to_peers.values()])],
+            tasks=tasks,
+        )
+
+    return mailbox.index.query(ask)
+
+
+def _newest(messages: Sequence[Header]) -> list[Header]:
+    return sorted(messages, key=lambda message: message.date, reverse=True)[:DEFAULT_LIMIT]

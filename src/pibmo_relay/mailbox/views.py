@@ -1,0 +1,235 @@
+"""Reading the local copy. Everything here blocks, and nothing here fetches or marks.
+
+trio is not imported, so that a command that stays offline does not pay for loading it.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pibmo_relay.model.banner import BANNER_LINES, banner
+from pibmo_relay.model.errors import RelayError, check_choice, suggestion
+from pibmo_relay.model.identity import Identity, resolve_identity
+from pibmo_relay.model.message import TYPES, Message
+from pibmo_relay.model.roster import Roster
+from pibmo_relay.model.threads import thread_order
+from pibmo_relay.store.adopt import open_store, uncommitted_roster_edit
+from pibmo_relay.store.clone import Notify, Store
+from pibmo_relay.store.failures import explained
+from pibmo_relay.store.index import Index, Progress, no_progress
+from pibmo_relay.store.queries import Filters, Listed, Queries
+from pibmo_relay.store.upkeep import tidy
+
+FOLDERS = ("inbox", "archive", "sent")
+DEFAULT_LIMIT = 50
+_MAX_QUERY = 1000
+
+
+class Listing(NamedTuple):
+    """Some messages, out of `total`. `stale` says why they may be out of date, if they may."""
+
+    messages: list[Listed]
+    total: int
+    stale: str | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        stale = {"stale": self.stale} if self.stale else {}
+        return {"messages": [m.as_json() for m in self.messages], "total": self.total, **stale}
+
+
+class Unread(NamedTuple):
+    """The newest unread mail, and the same as a banner."""
+
+    listing: Listing
+    banner: str
+
+
+class Located(NamedTuple):
+    """A message's id, and the volume that its markers belong in."""
+
+    id: str
+    volume: int
+
+
+class Opened(NamedTuple):
+    """A message about to be read. `unread` says whether this member should now mark it."""
+
+    message: Message
+    place: Located
+    unread: bool
+
+
+class Who(NamedTuple):
+    """The store, its roster, and which member this session is. `upstream` is None if local."""
+
+    store: Path
+    upstream: str | None
+    roster: Roster
+    identity: Identity | None
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "store": str(self.store),
+            "upstream": self.upstream,
+            "topology": self.roster.topology,
+            "identity": self.identity and self.identity._asdict(),
+            "members": [member._asdict() for member in self.roster.members.values()],
+            "sites": self.roster.data.get("sites", {}),
+            "problems": self.roster.problems,
+        }
+
+
+class Mailbox:
+    """A store as one session sees it. Without a `role`, the environment and folder decide."""
+
+    def __init__(self, store: Store, index: Index, role: str | None) -> None:
+        self.store = store
+        self.index = index
+        self._session = (role, dict(os.environ), os.getcwd())
+        self._resolved: tuple[Roster, Identity | None] | None = None
+
+    def check(self) -> None:
+        """Apply the topology guard, and point out what is set up but not obeyed."""
+        roster = self.store.snapshot().roster
+        roster.check_topology()
+        if uncommitted_roster_edit(self.store):
+            self.store.notify(
+                f"{self.store.path}/team.json has an uncommitted edit, which is not obeyed. "
+                "Apply it with `pibmo-relay-install --config FILE`."
+            )
+        if (identity := self.identity(roster)) and identity.mismatch:
+            self.store.notify(identity.mismatch)
+
+    def identity(self, roster: Roster) -> Identity | None:
+        if self._resolved is None or self._resolved[0] is not roster:
+            self._resolved = (roster, resolve_identity(roster, *self._session))
+        return self._resolved[1]
+
+    def role(self, roster: Roster) -> str:
+        """This session's role. Raises RelayError if it has none, or one that is not a member."""
+        identity = self.identity(roster)
+        if identity is None and roster.members:
+            raise RelayError(
+                "no_role",
+                "Cannot tell which member you are. Pass --role or set RELAY_ROLE."
+                + suggestion("", roster.addressable),
+            )
+        return roster.check_member(identity.role if identity else "").role
+
+    def viewer(self, roster: Roster) -> str | None:
+        """The role, for commands that also work without one."""
+        return self.role(roster) if self.identity(roster) else None
+
+    def who(self) -> Who:
+        roster, remotes = self.store.snapshot().roster, self.store.remotes()
+        remote = remotes[0] if len(remotes) == 1 else roster.remote
+        upstream = f"{remote}/{roster.branch}" if remotes else None
+        return Who(self.store.path, upstream, roster, self.identity(roster))
+
+    def unread(self, command: str = "pibmo-relay") -> Unread:
+        """`command` is how the banner's reader runs pibmo-relay."""
+        listing = self.list(unread=True, limit=BANNER_LINES)
+        role, shown = self.role(self.store.snapshot().roster), [m.message for m in listing.messages]
+        return Unread(listing, banner(role, shown, listing.total, command))
+
+    def open(self, message_id: str) -> Opened:
+        """Any message in the store, by its id or a unique prefix."""
+
+        def ask(q: Queries) -> Opened:
+            role, message = self.role(q.snapshot.roster), q.find(message_id)
+            unread = not q.folders_of(message.id, role).get("inbox", True)
+            return Opened(message, Located(message.id, q.volume(message.id)), unread)
+
+        return self.index.query(ask)
+
+    def open_unread(self) -> list[Opened]:
+        """All unread mail, oldest first."""
+
+        def ask(q: Queries) -> list[Opened]:
+            unread = q.folder(self.role(q.snapshot.roster), "inbox", unread=True)
+            messages = thread_order(q.find(item.message.id) for item in unread)
+            return [Opened(m, Located(m.id, q.volume(m.id)), True) for m in messages]
+
+        return self.index.query(ask)
+
+    def received(self, message_ids: Sequence[str]) -> list[Located]:
+        """Where these messages are. Raises RelayError for one that this member was not sent."""
+
+        def ask(q: Queries) -> list[Located]:
+            role = self.role(q.snapshot.roster)
+            ids = list(dict.fromkeys(map(q.resolve, message_ids)))
+            for one in ids:
+                if not q.folders_of(one, role).keys() & {"inbox", "archive"}:
+                    raise RelayError(
+                        "not_received", f"{role} did not receive {one}, and so cannot archive it."
+                    )
+            return [Located(one, q.volume(one)) for one in ids]
+
+        return self.index.query(ask)
+
+    def thread(self, message_id: str) -> list[Message]:
+        """The conversation that a message is part of, each parent before its replies."""
+
+        def ask(q: Queries) -> list[Message]:
+            ids = q.thread(q.find(message_id).thread)
+            return thread_order(message for one in ids if (message := q.message(one)))
+
+        return self.index.query(ask)
+
+    def search(self, words: str, filters: Filters, limit: int = DEFAULT_LIMIT) -> Listing:
+        """Messages anywhere in the store that hold all of `words`, best first."""
+        terms = [word for word in words.replace("\0", " ").split() if re.search(r"[^\W_]", word)]
+        if not terms or len(words) > _MAX_QUERY or re.search("[\ud800-\udfff]", words):
+            raise RelayError(
+                "bad_query", f"Search for at least one word, in at most {_MAX_QUERY:,} characters."
+            )
+        _check_limit(limit)
+        check_choice("type", filters.type, TYPES)
+        check_choice("folder", filters.folder, FOLDERS)
+
+        def ask(q: Queries) -> Listing:
+            roster = q.snapshot.roster
+            for address in (filters.sender, filters.recipient):
+                if address and address not in roster.members and not q.has_address(address):
+                    roster.check_member(address)
+            role = self.role(roster) if filters.folder else self.viewer(roster)
+            return Listing(*q.search(terms, filters, role, limit))
+
+        return self.index.query(ask, words=True)
+
+    def list(
+        self, folder: str = "inbox", *, unread: bool = False, limit: int = DEFAULT_LIMIT
+    ) -> Listing:
+        """One of this member's folders, newest first. A `limit` of 0 means all."""
+        check_choice("folder", folder, FOLDERS)
+        _check_limit(limit)
+
+        def ask(q: Queries) -> Listing:
+            role = self.role(q.snapshot.roster)
+            return Listing(
+                q.folder(role, folder, unread=unread, limit=limit),
+                q.total(role, folder, unread=unread),
+            )
+
+        return self.index.query(ask)
+
+
+@contextmanager
+def open_mailbox(
+    path: Path, role: str | None, notify: Notify, progress: Progress = no_progress
+) -> Iterator[Mailbox]:
+    """The local copy of the store at `path`, for reading without an event loop."""
+    store = open_store(path, notify)
+    with closing(Index(store, progress)) as index, explained(path):
+        mailbox = Mailbox(store, index, role)
+        mailbox.check()
+        yield mailbox
+        tidy(store, patience=0)
+
+
+def _check_limit(limit: int) -> None:
+    if not 0 <= limit < 1 << 31:
+        raise RelayError("bad_limit", "The limit must be a count of messages, or 0 for all.")

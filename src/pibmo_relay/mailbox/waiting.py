@@ -1,0 +1,72 @@
+"""Blocking until mail arrives."""
+
+import random
+from collections.abc import Callable
+
+import trio
+
+from pibmo_relay.mailbox.views import Listing, Mailbox
+from pibmo_relay.model.errors import RelayError
+from pibmo_relay.store import refs
+from pibmo_relay.store.queries import Queries
+from pibmo_relay.sync.queue import FlushQueue
+
+_LOCAL_POLL = 0.04
+# Hosts limit how often a repository may be read, so the remote is asked less and less often.
+_FIRST_REMOTE_POLL = 0.5
+_SLOWEST_REMOTE_POLL = 15.0
+
+
+def replies_to(mailbox: Mailbox, message_id: str) -> Listing:
+    """The answers to a message, oldest first. Its sender's own follow-ups are not answers."""
+
+    def ask(q: Queries) -> Listing:
+        parent = q.find(message_id)
+        replies = q.replies(parent.id, mailbox.viewer(q.snapshot.roster))
+        answers = [reply for reply in replies if reply.message.sender in parent.recipients]
+        answers = answers or [reply for reply in replies if reply.message.sender != parent.sender]
+        return Listing(answers, len(answers))
+
+    return mailbox.index.query(ask)
+
+
+async def wait_for(
+    queue: FlushQueue, look: Callable[[], Listing], timeout: float, *, offline: bool
+) -> Listing:
+    """Call `look` now and whenever the store changes, until it finds mail or time runs out.
+
+    On a timeout the listing is empty, and its `stale` says if the remote could not be reached.
+    """
+    found = await queue.call(look)
+    if found.total:
+        return found
+    failure: str | None = None
+    problem: RelayError | None = None
+
+    async def poll_remote() -> None:
+        nonlocal failure
+        pause = _FIRST_REMOTE_POLL
+        while True:
+            # No answer can come to a request that is still queued here.
+            backlog = failure is None and await queue.call(queue.store.queued)
+            failure = (await queue.deliver(None)).reason if backlog else await queue.fetch()
+            await trio.sleep(pause * random.uniform(0.8, 1.2))
+            pause = min(pause * 1.3, _SLOWEST_REMOTE_POLL)
+
+    with trio.move_on_after(timeout):
+        async with trio.open_nursery() as nursery:
+            if not offline and await queue.call(queue.store.remotes):
+                nursery.start_soon(poll_remote)
+            seen = None
+            try:
+                while not found.total:
+                    await trio.sleep(_LOCAL_POLL)
+                    commit = await queue.call(lambda: queue.store.ref(refs.LOCAL))
+                    if commit != seen:
+                        seen, found = commit, await queue.call(look)
+            except RelayError as error:
+                problem = error
+            nursery.cancel_scope.cancel()
+    if problem:
+        raise problem
+    return found if found.total else found._replace(stale=failure)

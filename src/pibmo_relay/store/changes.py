@@ -1,0 +1,115 @@
+"""The only kinds of change that are ever committed or replayed, and finding them by content."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from pibmo_relay.model.layout import ROSTER_FILE, Entry, Kind, parse_path
+from pibmo_relay.model.roster import Roster
+from pibmo_relay.model.text import count
+from pibmo_relay.store.objects import Oid
+from pibmo_relay.store.snapshot import Snapshot
+
+
+class Add(NamedTuple):
+    """Add a file. A message brings its pointers, and a tombstone removes its message.
+
+    Bytes are this process's own work. An object id came from a tree, and is checked first.
+    `lost` marks a file that the remote branch once had.
+    """
+
+    entry: Entry
+    content: bytes | Oid
+    lost: bool = False
+
+
+class Restore(NamedTuple):
+    """Put back a good blob, if the file is still the damaged one."""
+
+    entry: Entry
+    damaged: Oid
+    good: bytes | Oid
+
+
+class Drop(NamedTuple):
+    """Remove a marker, if an earlier one records the same fact."""
+
+    entry: Entry
+
+
+class MergeRoster(NamedTuple):
+    """Apply the difference between `ancestor` and `ours` to team.json."""
+
+    ancestor: Roster | None
+    ours: Roster
+
+
+Change = Add | Restore | Drop | MergeRoster
+
+# What may come from a parked commit or a person's commit.
+PLAIN: Collection[Kind] = ("message", "original", "pointer", "marker")
+
+_RANK = {"tombstone": 0, "message": 1}
+_NOUNS = {Restore: "repair", Drop: "redundant marker", MergeRoster: "roster change"}
+
+
+def in_order(adds: Iterable[Add]) -> list[Add]:
+    """Tombstones, then messages, then the files that need their message to be there."""
+    return sorted(adds, key=lambda add: _RANK.get(add.entry.kind, 2))
+
+
+def additions(target: Snapshot, source: Snapshot) -> list[Add]:
+    """The messages, pointers and markers of `source` at paths that `target` lacks."""
+    deltas = source.objects.diff(target.tree, source.tree, removals=False)
+    return in_order(
+        Add(entry, new)
+        for path, old, new in deltas
+        if new and not old and (entry := parse_path(path)) and entry.kind in PLAIN
+    )
+
+
+def unpushed(local: Snapshot, tip: Snapshot, base: Snapshot) -> list[Change]:
+    """What `local` holds and the remote's `tip` lacks. This is the flush queue.
+
+    `base` is the tip that `local` was last built on. It tells our repairs from other people's
+    edits; additions are judged by content alone, so mail that the remote lost is found too.
+    """
+    adds: list[Add] = []
+    repairs: list[Change] = []
+    for path, old, new in local.objects.diff(tip.tree, local.tree, removals=False):
+        if new and (entry := parse_path(path)):
+            before = base.blob(path)
+            if not old or not before:
+                adds.append(Add(entry, new, lost=before is not None))
+            elif before != new:
+                repairs.append(Restore(entry, before, new))
+    for path, _, new in local.objects.diff(base.tree, local.tree):
+        if not new and (entry := parse_path(path)):
+            # A purge takes its files along by itself, unless someone has pushed them back since.
+            if entry.kind == "message" and local.is_purged(entry.id):
+                adds.append(Add(Entry("tombstone", 0, entry.id), b""))
+            elif entry.kind == "marker":
+                repairs.append(Drop(entry))
+    if local.blob(ROSTER_FILE) != tip.blob(ROSTER_FILE) and (ours := local.sound_roster):
+        repairs.append(MergeRoster(_roster_ancestor(local, tip, base), ours))
+    return [*in_order(adds), *repairs]
+
+
+def _roster_ancestor(local: Snapshot, tip: Snapshot, base: Snapshot) -> Roster | None:
+    repo = local.objects.repo
+    if tip.commit is None or local.commit is None:
+        return None
+    if base.commit and (
+        base.commit == tip.commit or repo.is_shallow or repo.descendant_of(tip.commit, base.commit)
+    ):
+        return base.sound_roster
+    # The remote was rewound or is new to us, so what it lacks is ours to put back.
+    return Snapshot(local.objects, repo.merge_base(local.commit, tip.commit)).sound_roster
+
+
+def describe(changes: Iterable[Change]) -> str:
+    """`2 messages, 1 marker`: for commit titles and notices. It never quotes mail."""
+    nouns = Counter(
+        change.entry.kind if isinstance(change, Add) else _NOUNS[type(change)] for change in changes
+    )
+    return ", ".join(count(number, noun) for noun, number in nouns.items())

@@ -1,0 +1,157 @@
+"""Writing a commit and its objects, durably, without touching any ref."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pygit2
+from pygit2.enums import FileMode, ObjectType, RepositoryOpenFlag
+
+from pibmo_relay.store.objects import Objects, Oid
+
+Files = Mapping[str, bytes | Oid | None]
+
+# Each loose object costs two fsyncs and a pack costs four, but every pack slows later reads.
+_PACK_FROM = 16
+_KEEP = b"pibmo-relay is committing this pack\n"
+
+
+def write_commit(
+    objects: Objects,
+    parent: Oid | None,
+    files: Files,
+    authors: Sequence[str],
+    summary: str,
+) -> Oid:
+    """Commit `files` (None removes one) on top of `parent`, naming each of `authors`.
+
+    On return every new object has been fsynced and read back. The reading matters: libgit2
+    takes an existing file for the object, even one that a crash left empty.
+    """
+    packed = sum(isinstance(content, bytes) for content in files.values()) >= _PACK_FROM
+    repo = objects.repo
+    if packed:
+        repo = pygit2.Repository(repo.path, RepositoryOpenFlag.NO_SEARCH)
+        repo.odb.add_backend(_Memory(), 100)
+
+    blobs: dict[bytes, Oid] = {}
+    folders: dict[str, Any] = {}
+    for path, content in files.items():
+        if isinstance(content, bytes):
+            content = blobs.get(content) or blobs.setdefault(content, repo.create_blob(content))
+        *parents, name = path.split("/")
+        folder = folders
+        for part in parents:
+            folder = folder.setdefault(part, {})
+        folder[name] = content
+
+    trees: list[Oid] = []
+    root = objects.tree(objects.commit(parent).tree_id) if parent else None
+    tree = _write_tree(objects, repo, root, folders, trees)
+    assert tree is not None, "a commit always holds at least one file"
+
+    author, *others = [
+        pygit2.Signature(name, f"{name}@pibmo-relay.invalid") for name in authors or ["pibmo-relay"]
+    ]
+    credits = "".join(f"\nCo-authored-by: {other.name} <{other.email}>" for other in others)
+    text = f"{summary}\n{credits}\n" if credits else f"{summary}\n"
+    commit = repo.create_commit(None, author, author, text, tree, [parent] if parent else [])
+
+    if packed:
+        _write_pack(repo, [commit, *trees, *blobs.values()])
+    else:
+        for oid in (commit, *blobs.values()):
+            repo.odb.read(oid)
+        for oid in trees:
+            objects.tree(oid)
+    return commit
+
+
+def release_packs(git_dir: Path) -> None:
+    """Let git repack the packs that `write_commit` wrote, once refs lead to what is in them."""
+    folder = git_dir / "objects" / "pack"
+    with suppress(OSError):  # The commit stands either way, and the next one tries again.
+        for name in os.listdir(folder):
+            if name.endswith(".keep") and (folder / name).read_bytes() == _KEEP:
+                (folder / name).unlink()
+
+
+def _write_pack(repo: pygit2.Repository, oids: list[Oid]) -> None:
+    """Write one pack, marked to be kept: until a ref moves, `git repack -ad` would delete it."""
+    folder = Path(repo.path, "objects", "pack")
+    scratch = folder / f"tmp_relay_{os.urandom(6).hex()}"
+    scratch.mkdir(parents=True)
+    try:
+        pack = pygit2.PackBuilder(repo)
+        for oid in oids:
+            pack.add(oid)
+        pack.write(scratch)
+        (data,) = scratch.glob("*.pack")
+        data.with_suffix(".keep").write_bytes(_KEEP)
+        for suffix in (".keep", ".pack", ".idx"):
+            data.with_suffix(suffix).replace(folder / data.with_suffix(suffix).name)
+    finally:
+        shutil.rmtree(scratch)
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def _write_tree(
+    objects: Objects,
+    repo: pygit2.Repository,
+    tree: pygit2.Tree | None,
+    edits: dict[str, Any],
+    written: list[Oid],
+) -> Oid | None:
+    """`tree` with nested `edits` applied, or None if that leaves it empty."""
+    # A TreeBuilder accepts only its own repository's trees.
+    if tree is None:
+        builder = repo.TreeBuilder()
+    else:
+        builder = repo.TreeBuilder(tree if repo is objects.repo else tree.id)
+    for name, edit in edits.items():
+        mode = FileMode.BLOB
+        if isinstance(edit, dict):
+            edit = _write_tree(objects, repo, objects.subtree(tree, name), edit, written)
+            mode = FileMode.TREE
+        if edit is not None:
+            builder.insert(name, edit, mode)
+        elif tree is not None and name in tree:
+            builder.remove(name)
+    if not len(builder):
+        return None
+    written.append(builder.write())
+    return written[-1]
+
+
+class _Memory(pygit2.OdbBackend):
+    """Holds new objects until they are written out as one pack."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._objects: dict[Oid, tuple[int, bytes]] = {}
+
+    def write_cb(self, oid: Oid, data: bytes, kind: ObjectType) -> None:
+        self._objects[oid] = (kind, data)
+
+    def read_cb(self, oid: Oid) -> tuple[int, bytes]:
+        return self._objects[oid]
+
+    def read_header_cb(self, oid: Oid) -> tuple[int, int]:
+        kind, data = self._objects[oid]
+        return kind, len(data)
+
+    def exists_cb(self, oid: Oid) -> bool:
+        return oid in self._objects
+
+    def refresh_cb(self) -> None:
+        """Nothing else writes here, so there is nothing to look for again."""
+
+    def __iter__(self) -> Iterator[Oid]:
+        return iter(self._objects)

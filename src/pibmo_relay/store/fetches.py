@@ -1,0 +1,53 @@
+"""What one `git fetch` brought: the branch and the parked refs, under a name of its own."""
+
+import os
+import re
+import shutil
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from pibmo_relay.store import refs
+from pibmo_relay.store.clone import Store
+from pibmo_relay.store.objects import Oid
+
+
+class Fetched(NamedTuple):
+    """The remote at one moment. `tip` is None if it has no such branch yet."""
+
+    tip: Oid | None
+    parked: dict[str, Oid]
+
+
+def new_namespace() -> str:
+    return f"{refs.FETCHES}/{os.urandom(8).hex()}"
+
+
+def read_fetched(store: Store, namespace: str) -> Fetched:
+    try:
+        names = os.listdir(store.git_dir / namespace / "parked")
+    except FileNotFoundError:
+        names = []
+    parked = {
+        name: commit
+        for name in sorted(names)
+        if re.fullmatch(r"[0-9a-f]{40}", name)
+        and (commit := store.ref(f"{namespace}/parked/{name}"))
+    }
+    return Fetched(store.ref(f"{namespace}/tip"), parked)
+
+
+def forget(store: Store, namespace: str) -> None:
+    shutil.rmtree(store.git_dir / namespace, ignore_errors=True)
+
+
+def forget_abandoned(store: Store, older_than: float) -> None:
+    """Remove the refs of fetches that died, and of any that `git gc` packed while they ran."""
+    for folder in store.git_dir.glob(f"{refs.FETCHES}/*"):
+        with suppress(FileNotFoundError):
+            if time.time() - folder.stat().st_mtime > older_than:
+                shutil.rmtree(folder, ignore_errors=True)
+    for name in list(store.repo.references):
+        if name.startswith(refs.FETCHES) and not (store.git_dir / name).parent.exists():
+            with suppress(OSError, KeyError):
+                store.repo.references.delete(name)

@@ -1,0 +1,178 @@
+"""The questions that the index answers."""
+
+import re
+import sqlite3
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.layout import is_peer
+from pibmo_relay.model.message import Header, Message, decode_header, format_date
+from pibmo_relay.store.objects import Oid
+from pibmo_relay.store.snapshot import Snapshot, load_message
+
+PeerState = Literal["unsent", "sent", "delivered", "handled"]
+
+
+class Listed(NamedTuple):
+    """A message in a list. `read` is false only for unread mail in the viewer's own inbox."""
+
+    message: Header
+    read: bool = True
+    snippet: str | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        snippet = {} if self.snippet is None else {"snippet": self.snippet}
+        return {**self.message.as_json(), "read": self.read, **snippet}
+
+
+class Filters(NamedTuple):
+    """What a search is narrowed to. `since` is inclusive and `until` is not."""
+
+    sender: str | None = None
+    recipient: str | None = None
+    type: str | None = None
+    folder: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+
+_FILTERS = {
+    "sender": "m.sender = :sender",
+    "recipient": "EXISTS (SELECT 1 FROM json_each(m.recipients) WHERE value = :recipient)",
+    "type": "m.type = :type",
+    "folder": "EXISTS (SELECT 1 FROM boxes WHERE n = m.n AND owner = :role AND folder = :folder)",
+    "since": "m.date >= :since",
+    "until": "m.date < :until",
+}
+_READ = "NOT EXISTS (SELECT 1 FROM boxes WHERE n = m.n AND owner = :role AND NOT read)"
+
+
+class Queries:
+    """The index as of `snapshot`. Valid only inside `Index.query`. A `limit` of 0 means all."""
+
+    def __init__(self, db: sqlite3.Connection, snapshot: Snapshot) -> None:
+        self.db = db
+        self.snapshot = snapshot
+
+    def resolve(self, prefix: str) -> str:
+        """The id of the one message that starts with `prefix`. Raises RelayError otherwise."""
+        prefix = prefix.strip().lower()
+        if not re.fullmatch(r"[0-9a-f][0-9a-f-]{0,35}", prefix):
+            raise RelayError("bad_id", f"{prefix[:60]!r} is not a message id or the start of one.")
+        query = "SELECT id FROM messages WHERE id >= ?1 AND id < ?1 || '~' LIMIT 4"
+        found: list[str] = [message_id for (message_id,) in self.db.execute(query, [prefix])]
+        if len(found) > 1:
+            raise RelayError(
+                "ambiguous_id", f"{prefix!r} starts several ids, among them {', '.join(found)}."
+            )
+        if found:
+            return found[0]
+        if any(name.startswith(prefix) for name in self.snapshot.names("purged")):
+            raise RelayError("purged", f"The message {prefix!r} was purged.")
+        raise RelayError("not_found", f"No message has an id that starts with {prefix!r}.")
+
+    def find(self, prefix: str) -> Message:
+        """The one message whose id starts with `prefix`. Raises RelayError otherwise."""
+        message = self.message(self.resolve(prefix))
+        assert message is not None
+        return message
+
+    def has_address(self, address: str) -> bool:
+        """Whether `address` is a peer's, or has ever had mail in a folder."""
+        query = "SELECT 1 FROM totals WHERE owner = ?"
+        return is_peer(address) or self.db.execute(query, [address]).fetchone() is not None
+
+    def volume(self, message_id: str) -> int:
+        """The volume of a message that is known to exist."""
+        query = "SELECT volume FROM messages WHERE id = ?"
+        return int(self.db.execute(query, [message_id]).fetchone()[0])
+
+    def message(self, message_id: str) -> Message | None:
+        row = self.db.execute("SELECT blob FROM messages WHERE id = ?", [message_id]).fetchone()
+        return load_message(self.snapshot.objects, Oid(hex=row[0]), message_id) if row else None
+
+    def folder(
+        self, owner: str, folder: str, *, unread: bool = False, limit: int = 0
+    ) -> list[Listed]:
+        """One owner's folder, newest first."""
+        index, only = ("boxes_unread", "AND NOT read") if unread else ("boxes_by_date", "")
+        rows = self.db.execute(
+            f"SELECT head, read FROM boxes b INDEXED BY {index} CROSS JOIN messages USING (n) "
+            f"WHERE owner = ? AND folder = ? {only} ORDER BY b.date DESC, n DESC LIMIT ?",
+            [owner, folder, limit or -1],
+        )
+        return [Listed(decode_header(head), bool(read)) for head, read in rows]
+
+    def total(self, owner: str, folder: str, *, unread: bool = False) -> int:
+        query = "SELECT total(total) FROM totals WHERE owner = ? AND folder = ? AND read <= ?"
+        return int(self.db.execute(query, [owner, folder, not unread]).fetchone()[0])
+
+    def for_peer(self, peer: str, state: PeerState, limit: int = 0) -> list[Header]:
+        """Our mail to `peer` that has got exactly as far as `state`, oldest first."""
+        return [item.message for item in self.folder(peer, f"peer:{state}", limit=limit)][::-1]
+
+    def folders_of(self, message_id: str, owner: str) -> dict[str, bool]:
+        """The owner's folders that hold a message, each with whether it counts as read there."""
+        query = "SELECT folder, read FROM messages JOIN boxes USING (n) WHERE id = ? AND owner = ?"
+        return {folder: bool(read) for folder, read in self.db.execute(query, [message_id, owner])}
+
+    def facts(self, message_id: str, owner: str) -> dict[str, str]:
+        """The owner's facts about a message, each with the stamp of its earliest marker."""
+        query = (
+            "SELECT name, min(stamp) FROM facts "
+            "WHERE id = ? AND owner = ? AND stamp != '' GROUP BY name"
+        )
+        return dict(self.db.execute(query, [message_id, owner]).fetchall())
+
+    def thread(self, thread_id: str) -> list[str]:
+        """The ids in a thread, in no particular order."""
+        query = (
+            "SELECT id FROM messages WHERE thread = ?1 AND thread != id "
+            "UNION SELECT id FROM messages WHERE id = ?1"
+        )
+        return [message_id for (message_id,) in self.db.execute(query, [thread_id])]
+
+    def replies(self, message_id: str, role: str | None = None) -> list[Listed]:
+        """The direct replies to a message, oldest first, as `role` sees them."""
+        rows = self.db.execute(
+            f"SELECT head, {_READ} FROM messages m WHERE parent = :id ORDER BY +date, id",
+            {"id": message_id, "role": role},
+        )
+        return [Listed(decode_header(head), bool(read)) for head, read in rows]
+
+    def with_header(self, name: str, value: str) -> list[Header]:
+        """The messages that carry an extra header with this value, oldest first."""
+        rows = self.db.execute(
+            "SELECT head FROM headers JOIN messages USING (n) WHERE value = ? AND name = ? "
+            "ORDER BY +date",
+            [value, name.lower()],
+        )
+        return [decode_header(head) for (head,) in rows]
+
+    def search(
+        self, words: Sequence[str], filters: Filters, role: str | None, limit: int
+    ) -> tuple[list[Listed], int]:
+        """The best messages that hold every one of `words`, and how many do in all."""
+        given = {name: value for name, value in filters._asdict().items() if value is not None}
+        # Quoted, each word is a phrase of plain text and cannot be read as FTS syntax.
+        phrases = " ".join('"' + word.replace('"', '""') + '"' for word in words)
+        values = {
+            **{k: format_date(v) if isinstance(v, datetime) else v for k, v in given.items()},
+            **{"phrases": phrases, "role": role, "limit": limit or -1},
+        }
+        matches = "FROM words CROSS JOIN messages m ON m.n = words.rowid WHERE " + " AND ".join(
+            ["words MATCH :phrases", *(_FILTERS[name] for name in given)]
+        )
+        (total,) = self.db.execute(f"SELECT count(*) {matches}", values).fetchone()
+        best = f"SELECT n {matches} ORDER BY bm25(words, 5.0, 1.0), date DESC LIMIT :limit"
+        detail = (
+            f"SELECT head, {_READ}, snippet(words, 1, '', '', '...', 16) {matches} "
+            "AND words.rowid = :n"
+        )
+        found = []
+        for (n,) in self.db.execute(best, values).fetchall():
+            head, read, snippet = self.db.execute(detail, values | {"n": n}).fetchone()
+            found.append(Listed(decode_header(head), bool(read), " ".join(snippet.split())[:240]))
+        return found, total

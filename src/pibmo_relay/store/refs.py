@@ -1,0 +1,75 @@
+"""The refs that pibmo-relay keeps in a clone, and moving one safely."""
+
+import time
+from pathlib import Path
+
+import pygit2
+
+from pibmo_relay.events import emit
+from pibmo_relay.model.errors import DamagedError, RelayError
+from pibmo_relay.store.objects import Oid
+
+# The truth: everything that this clone knows.
+LOCAL = "refs/relay/local"
+# The remote's tip as last seen, which LOCAL is built on.
+BASE = "refs/relay/base"
+# The commit that HEAD had when it was last looked at. Any other is a person's work.
+SEEN_HEAD = "refs/relay/head"
+# Each fetch writes under a new name here, so a dead or lingering one locks nobody out.
+FETCHES = "refs/relay/fetches"
+# Commits kept for people to recover things from. They are never pushed.
+CONFLICTS = "refs/relay/conflicts"
+SET_ASIDE = "refs/relay/set-aside"
+
+# git holds a ref's lock file for microseconds, and `git gc` takes ours to pack them.
+_LOCK_IS_STALE_AFTER = 2.0
+
+
+def read_ref(repo: pygit2.Repository, name: str) -> Oid | None:
+    """The commit that `name` leads to, or None if there is no such ref."""
+    try:
+        target = repo.lookup_reference(name).resolve().target
+    except KeyError:
+        return None
+    if not isinstance(target, Oid):
+        raise DamagedError(f"{name} names no commit")
+    return target
+
+
+def move_ref(repo: pygit2.Repository, name: str, new: Oid | None, old: Oid | None) -> None:
+    """Move `name` from `old` to `new`, where None means absent. Hold the ref's `flock` for this.
+
+    Since no other pibmo-relay can be here, a lock file that stays is a dead one's, and is removed.
+    """
+    if new == old:
+        return
+    lock = Path(repo.path, f"{name}.lock")
+    started = time.time()
+    while True:
+        try:
+            return _swap(repo, name, new, old)
+        except (OSError, pygit2.GitError) as error:
+            waited = time.time() - started
+            if "lock" not in str(error) or waited > 2 * _LOCK_IS_STALE_AFTER:
+                raise
+        try:
+            if max(waited, time.time() - lock.stat().st_mtime) > _LOCK_IS_STALE_AFTER:
+                lock.unlink()
+                emit("lock.cleared", ref=name)
+            else:
+                time.sleep(0.01)
+        except FileNotFoundError:
+            time.sleep(0.01)
+
+
+def _swap(repo: pygit2.Repository, name: str, new: Oid | None, old: Oid | None) -> None:
+    ref = repo.references.get(name)
+    if (None if ref is None else ref.target) != old:
+        raise RelayError("ref_moved", f"Another program moved {name} just now. Try again.")
+    if ref is None:
+        assert new is not None
+        repo.references.create(name, new)
+    elif new is None:
+        ref.delete()
+    else:
+        ref.set_target(new, "pibmo-relay")

@@ -1,0 +1,141 @@
+"""The store as of one commit."""
+
+import re
+import stat
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+
+import pygit2
+
+from pibmo_relay.model import layout
+from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.layout import Entry
+from pibmo_relay.model.message import MAX_FILE, Message, decode
+from pibmo_relay.model.roster import MAX_ROSTER, Roster, build_roster, parse_roster
+from pibmo_relay.store.objects import Objects, Oid
+
+_parse_roster = lru_cache(maxsize=8)(parse_roster)
+
+
+def load_message(objects: Objects, content: bytes | Oid, message_id: str) -> Message:
+    """The message in a file. Raises ValueError if it is malformed, or is another message."""
+    data = content if isinstance(content, bytes) else objects.read(content, MAX_FILE)
+    message = decode(data.decode("utf-8-sig"))
+    if message.id != message_id:
+        raise ValueError("its id header does not match its name")
+    return message
+
+
+class Snapshot:
+    """An unchanging view of one commit's files. With no commit, it is an empty store."""
+
+    def __init__(self, objects: Objects, commit: Oid | None) -> None:
+        self.objects = objects
+        self.commit = commit
+        self.tree = objects.commit(commit).tree_id if commit else None
+        self._folders = {"": objects.tree(self.tree) if self.tree else None}
+
+    def folder(self, path: str) -> pygit2.Tree | None:
+        if path not in self._folders:
+            parent, _, name = path.rpartition("/")
+            self._folders[path] = self.objects.subtree(self.folder(parent), name)
+        return self._folders[path]
+
+    def names(self, path: str) -> list[str]:
+        """What the folder at `path` holds; nothing if there is no such folder."""
+        return [(item.raw_name or b"").decode(errors="replace") for item in self.folder(path) or ()]
+
+    def blob(self, path: str) -> Oid | None:
+        """The id of the regular file at `path`."""
+        parent, _, name = path.rpartition("/")
+        folder = self.folder(parent)
+        if folder is None or name not in folder:
+            return None
+        item = folder[name]
+        return item.id if stat.S_ISREG(item.filemode) else None
+
+    def read(self, path: str, limit: int) -> bytes | None:
+        """The bytes of the regular file at `path`. Raises ValueError if it is over `limit`."""
+        blob = self.blob(path)
+        return self.objects.read(blob, limit) if blob else None
+
+    @cached_property
+    def version(self) -> str | None:
+        """What `.relay-version` says. None means that this commit is not a store at all."""
+        try:
+            data = self.read(layout.VERSION_FILE, 256)
+        except ValueError:
+            return "(too long to be a version)"
+        return None if data is None else data.decode("utf-8-sig", "replace").strip()
+
+    def check_version(self, where: str) -> None:
+        if self.version not in (layout.FLAT_VERSION, layout.VOLUMES_VERSION):
+            raise RelayError(
+                "unknown_version",
+                f"{where} has the format {self.version!r}, which this pibmo-relay does not know. "
+                "Upgrade pibmo-relay.",
+            )
+
+    @cached_property
+    def roster(self) -> Roster:
+        """The committed roster; empty if there is none. Raises RelayError if it is malformed."""
+        try:
+            data = self.read(layout.ROSTER_FILE, MAX_ROSTER)
+        except ValueError:
+            raise RelayError("too_large", "The store's team.json is over 1 MiB.") from None
+        return build_roster({}) if data is None else _parse_roster(data, "The store's team.json")
+
+    @cached_property
+    def sound_roster(self) -> Roster | None:
+        """The roster, unless it is missing or malformed."""
+        try:
+            return self.roster if self.blob(layout.ROSTER_FILE) else None
+        except RelayError:
+            return None
+
+    @cached_property
+    def volumes(self) -> list[int]:
+        """The volume numbers, ascending. The root, 0, is always one."""
+        is_volume = re.compile(layout.VOLUME).fullmatch
+        return [0, *sorted(int(name) for name in self.names("volumes") if is_volume(name))]
+
+    def message_count(self, volume: int) -> int:
+        return len(self.folder(f"{layout.volume_root(volume)}mail") or ())
+
+    def locate(self, message_id: str, first: int = 0, *, everywhere: bool = True) -> int | None:
+        """The volume that holds a message, trying `first` and then, if asked, all the others."""
+        if self.blob(Entry("message", first, message_id).path):
+            return first
+        return next(self.volumes_with(message_id), None) if everywhere else None
+
+    def volumes_with(self, message_id: str) -> Iterator[int]:
+        """Every volume that holds a message with this id. This opens them all."""
+        name = f"{message_id}.md"
+        for volume, mail in self._mail_folders:
+            if name in mail and self.blob(Entry("message", volume, message_id).path):
+                yield volume
+
+    @cached_property
+    def _mail_folders(self) -> list[tuple[int, pygit2.Tree]]:
+        folders = ((v, self.folder(f"{layout.volume_root(v)}mail")) for v in self.volumes)
+        return [(volume, folder) for volume, folder in folders if folder is not None]
+
+    def is_purged(self, message_id: str) -> bool:
+        return self.blob(Entry("tombstone", 0, message_id).path) is not None
+
+    def markers(self, volume: int, owner: str, message_id: str) -> list[Entry]:
+        """One owner's well-formed markers for a message."""
+        folder = layout.flags_folder(volume, owner, message_id)
+        paths = (f"{folder}/{name}" for name in self.names(folder))
+        return [entry for path in paths if (entry := layout.parse_path(path)) and self.blob(path)]
+
+    def files_of(self, volume: int, message_id: str) -> list[Entry]:
+        """Every file in `volume` that belongs to a message: itself, its pointers, its markers."""
+        root = layout.volume_root(volume)
+        roles = self.names(f"{root}roles")
+        entries = [Entry("message", volume, message_id), Entry("original", volume, message_id)]
+        for box in ("inbox", "sent"):
+            entries += [Entry("pointer", volume, message_id, role, box) for role in roles]
+        for owner in roles + self.names(f"{root}peers"):
+            entries += self.markers(volume, owner, message_id)
+        return [entry for entry in entries if self.blob(entry.path)]

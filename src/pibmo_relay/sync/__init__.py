@@ -1,0 +1,1 @@
+"""Getting commits to the remote: the flush queue, its rounds and their retry policy."""
