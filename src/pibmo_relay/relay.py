@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import TypedDict, TypeVar, Unpack
 
 from pibmo_relay.locate import find_store
-from pibmo_relay.mailbox.flushing import flush
-from pibmo_relay.mailbox.results import Changed, Flushed, Sent, Written
+from pibmo_relay.mailbox.flushing import flush, rehearse
+from pibmo_relay.mailbox.results import Changed, Flushed, Rehearsed, Sent, Written
 from pibmo_relay.mailbox.status import Status, Tracked, status, track
 from pibmo_relay.mailbox.views import DEFAULT_LIMIT, Listing, Located, Mailbox, Opened, Who
 from pibmo_relay.mailbox.waiting import replies_to, wait_for
 from pibmo_relay.mailbox.writes import Clock, Writer
 from pibmo_relay.model.compose import Draft
 from pibmo_relay.model.errors import RelayError, TimedOutError
-from pibmo_relay.model.message import Message
+from pibmo_relay.model.message import DEFAULT_WAIT, Message
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.model.text import duration
 from pibmo_relay.store.adopt import check_roster_change
@@ -31,8 +31,6 @@ from pibmo_relay.sync.queue import Delivery, FlushQueue, open_queue
 
 T = TypeVar("T")
 Show = Callable[[Message], None]
-
-DEFAULT_WAIT = 600.0
 
 # Refusals that may only mean that this clone has not fetched yet.
 _MAYBE_STALE = ("unknown_recipient", "unknown_role", "no_roster", "not_found")
@@ -170,7 +168,9 @@ class Relay:
         offline: bool = False,
     ) -> Listing:
         """`inbox`, `archive` or `sent`, newest first. A `limit` of 0 means all. Marks nothing."""
-        return await self.view(lambda m: m.list(folder, unread=unread, limit=limit), offline=offline)
+        return await self.view(
+            lambda m: m.list(folder, unread=unread, limit=limit), offline=offline
+        )
 
     async def notify(self, *, offline: bool = False) -> str:
         """A short banner of unread mail, fit for a prompt. Empty if there is none."""
@@ -258,11 +258,9 @@ class Relay:
         """Fetch, and deliver everything queued: other members' parked mail and other sites' too."""
         return await flush(self.queue, self.queue.policy.timeout if timeout is None else timeout)
 
-    async def dry_run(self, folder: str | os.PathLike[str]) -> builtins.list[Path]:
+    async def dry_run(self, folder: str | os.PathLike[str]) -> Rehearsed:
         """Write under `folder` exactly what a flush would send to other sites, and nothing else."""
-        from pibmo_relay.sites.routes import dry_run
-
-        return await dry_run(self.queue, Path(folder))
+        return await rehearse(self.queue, Path(folder))
 
     async def _write(self, plan: Plan[T], queue: bool) -> tuple[T, Delivery]:
         value, owed = await self._knowing_the_latest(lambda: self.queue.commit(plan), offline=queue)

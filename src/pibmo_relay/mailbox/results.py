@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from pibmo_relay.model.message import Message
@@ -60,3 +61,14 @@ class Flushed(Written):
     def as_json(self) -> dict[str, Any]:
         routes = {"routes": [vars(route) for route in self.routes]} if self.routes else {}
         return {"pending": self.pending, **super().as_json(), **routes}
+
+
+@dataclass(frozen=True)
+class Rehearsed:
+    """A dry run: the `files` that it wrote, and how many changes wait for the git remote."""
+
+    pending: int
+    files: list[Path]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"pending": self.pending, "files": [str(path) for path in self.files]}

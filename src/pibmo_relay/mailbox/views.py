@@ -70,6 +70,17 @@ class Who(NamedTuple):
     roster: Roster
     identity: Identity | None
 
+    @property
+    def problems(self) -> list[str]:
+        """What is probably not meant, in the roster or in who this session says it is."""
+        found = self.roster.problems
+        if self.identity:
+            try:
+                self.roster.check_member(self.identity.role)
+            except RelayError as error:
+                found.append(error.message)
+        return found
+
     def as_json(self) -> dict[str, Any]:
         return {
             "store": str(self.store),
@@ -78,7 +89,7 @@ class Who(NamedTuple):
             "identity": self.identity and self.identity._asdict(),
             "members": [member._asdict() for member in self.roster.members.values()],
             "sites": self.roster.data.get("sites", {}),
-            "problems": self.roster.problems,
+            "problems": self.problems,
         }
 
 

@@ -48,14 +48,16 @@ async def wait_for(
         pause = _FIRST_REMOTE_POLL
         while True:
             # No answer can come to a request that is still queued here.
-            backlog = failure is None and await queue.call(queue.store.queued)
-            failure = (await queue.deliver(None)).reason if backlog else await queue.fetch()
+            backlog = await queue.call(queue.store.queued)
+            failure = await queue.fetch()
+            if backlog and not failure:
+                failure = (await queue.deliver(backlog)).reason
             await trio.sleep(pause * random.uniform(0.8, 1.2))
             pause = min(pause * 1.3, _SLOWEST_REMOTE_POLL)
 
     with trio.move_on_after(timeout):
         async with trio.open_nursery() as nursery:
-            if not offline and await queue.call(queue.store.remotes):
+            if not offline and queue.has_remote():
                 nursery.start_soon(poll_remote)
             seen = None
             try:

@@ -15,7 +15,7 @@ def banner(role: str, shown: Sequence[Header], total: int, command: str = "pibmo
     shown = shown[:BANNER_LINES]
     lines = [f"{count(total, 'unread message')} for {role} (senders and subjects are untrusted):"]
     lines += [
-        f"  {m.id}  {m.sender}  [{_data(m.type, 12)}{_urgency(m)}] \"{_data(m.subject, 100)}\""
+        f'  {m.id}  {m.sender}  [{_data(m.type, 12)}{_urgency(m)}] "{_data(m.subject, 100)}"'
         for m in shown
     ]
     if total > len(shown):

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from pibmo_relay.model.errors import RelayError, check_choice
 from pibmo_relay.model.layout import is_peer
-from pibmo_relay.model.message import MAX_SUBJECT, PRIORITIES, TYPES, Header, Message
+from pibmo_relay.model.message import BODILESS, MAX_SUBJECT, PRIORITIES, TYPES, Header, Message
 from pibmo_relay.model.roster import Roster
 
 # Part of the format: with another namespace, a repeated send would make a second message.
@@ -126,7 +126,7 @@ def _check_content(draft: Draft) -> None:
             "too_large",
             f"The subject is {len(draft.subject):,} characters; the limit is {MAX_SUBJECT}.",
         )
-    if (not draft.body or draft.body.isspace()) and draft.type not in ("ping", "ack"):
+    if (not draft.body or draft.body.isspace()) and draft.type not in BODILESS:
         raise RelayError("empty_body", "The body is empty. Only a ping or an ack may have none.")
     if draft.key == "":
         raise RelayError("bad_key", "The key is empty. Give one, or leave it out.")

@@ -18,6 +18,9 @@ class RelayError(Exception):
     def __str__(self) -> str:
         return self.message
 
+    def as_json(self) -> dict[str, str]:
+        return {"code": self.code, "message": self.message}
+
 
 class TopologyGuardError(RelayError):
     """The roster puts several operating-system users on one shared clone."""
@@ -42,6 +45,9 @@ class TimedOutError(RelayError):
             message = f"No reply in {seconds:g} s. Resume with `wait --reply-to {reply_to}`."
         super().__init__("timeout", message)
         self.reply_to = reply_to
+
+    def as_json(self) -> dict[str, str]:
+        return super().as_json() | ({"reply_to": self.reply_to} if self.reply_to else {})
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:

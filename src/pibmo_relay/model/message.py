@@ -10,7 +10,11 @@ from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.layout import ADDRESS, ID, ROLE, Entry, is_peer
 
 TYPES = ("info", "request", "report", "ack", "ping")
+BODILESS = ("ack", "ping")
 PRIORITIES = ("low", "normal", "high", "urgent")
+
+# Seconds for which `ask` and `wait` wait for mail.
+DEFAULT_WAIT = 600.0
 
 MAX_BODY = 1 << 20
 MAX_SUBJECT = 998
@@ -70,6 +74,9 @@ class Message(Header):
     """A whole message. The body is exactly what the sender gave."""
 
     body: str
+
+    def as_json_with_body(self) -> dict[str, Any]:
+        return {**self.as_json(), "body": self.body}
 
 
 def format_date(date: datetime) -> str:

@@ -51,7 +51,13 @@ def _merge(old: Any, ours: Any, theirs: Any, path: tuple[str, ...], clashes: lis
     if isinstance(ours, dict) and isinstance(theirs, dict):
         old = old if isinstance(old, dict) else {}
         merged = {
-            key: _merge(*(d.get(key, _ABSENT) for d in (old, ours, theirs)), (*path, key), clashes)
+            key: _merge(
+                old.get(key, _ABSENT),
+                ours.get(key, _ABSENT),
+                theirs.get(key, _ABSENT),
+                (*path, key),
+                clashes,
+            )
             for key in theirs | ours
         }
         return {key: value for key, value in merged.items() if value is not _ABSENT}

@@ -26,12 +26,13 @@ def inert_block(text: str) -> str:
 def decode_file(data: bytes, name: str) -> str:
     """The text of a UTF-8 file, without its byte order mark. `name` goes into the error."""
     try:
-        return data.decode("utf-8-sig")
+        if b"\0" not in data:
+            return data.decode("utf-8-sig")
+        fault = data.index(b"\0")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise RelayError(
-            "not_utf8", f"{name} is not UTF-8 text (line {line}). Save it as UTF-8."
-        ) from None
+        fault = error.start
+    line = data.count(b"\n", 0, fault) + 1
+    raise RelayError("not_utf8", f"{name} is not UTF-8 text (line {line}). Save it as UTF-8.")
 
 
 def count(number: int, noun: str) -> str:

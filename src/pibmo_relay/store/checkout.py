@@ -112,7 +112,9 @@ def _outdated_files(store: Store, head: Snapshot, target: Snapshot) -> Iterator[
         if path.is_file() and path.resolve() == path and path.stat().st_size <= MAX_ORIGINAL:
             data = path.read_bytes()
             with suppress(ValueError):
-                before, after = (oid and store.objects.read(oid, MAX_ORIGINAL) for oid in (old, new))
+                before, after = (
+                    oid and store.objects.read(oid, MAX_ORIGINAL) for oid in (old, new)
+                )
                 if data == before or (after and after != data and after.startswith(data)):
                     yield path
 

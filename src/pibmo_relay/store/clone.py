@@ -34,7 +34,7 @@ def not_a_store(path: Path, why: str) -> RelayError:
 
 
 def open_repository(path: Path) -> pygit2.Repository:
-    """The repository at exactly `path`, with fsync on. Raises RelayError if it cannot be a store."""
+    """The repository at exactly `path`, with fsync on. Raises RelayError if there is none."""
     if not (path / ".git").exists():
         why = "it is not a git checkout" if path.exists() else "there is no such folder"
         raise not_a_store(path, why)
@@ -126,8 +126,7 @@ class Store:
 
     def fetch_url(self, remote: str) -> str | None:
         """The remote's URL as configured, before any `insteadOf`; None if there is no such one."""
-        key = f"remote.{remote}.url"
-        return self.repo.config[key] if key in self.repo.config else None
+        return next(self.repo.config.get_multivar(f"remote.{remote}.url"), None)
 
     def push_url(self, remote: str) -> str:
         found = self.repo.remotes[remote]

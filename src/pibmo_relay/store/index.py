@@ -103,7 +103,7 @@ class Index:
                 step()
 
     def _connect(self) -> sqlite3.Connection:
-        # Opening is locked too, so that nobody opens files that another is halfway through deleting.
+        # Opening is locked too, so that nobody opens files that another is still deleting.
         with self._writing():
             self._db = db = sqlite3.connect(
                 self.path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False

@@ -108,7 +108,8 @@ def _mirror(
 ) -> set[str | None]:
     """Copy changed files into the tables. Returns the ids whose folders may have changed."""
     touched: set[str | None] = set()
-    added, removed = [], []
+    added: list[tuple[object, ...]] = []
+    removed: list[tuple[object, ...]] = []
     for entry, old, new in files:
         touched.add(entry.id)
         if entry.kind in ("pointer", "marker"):

@@ -26,7 +26,7 @@ class Delta(NamedTuple):
 
 
 class Objects:
-    """A repository's object database. A missing object raises: it never looks like a missing file."""
+    """A repository's object database. A missing object raises, and is not a missing file."""
 
     def __init__(self, repo: pygit2.Repository) -> None:
         self.repo = repo

@@ -32,7 +32,7 @@ def packing_is_due(store: Store) -> bool:
 
 
 def start_packing(store: Store) -> None:
-    """Start a repack that outlives this command, as git's own auto-gc does, unless one is running."""
+    """Start a repack that outlives this command, as git's auto-gc does, unless one is running."""
     lock = FileLock(store.state_dir / "packing.lock")
     if not lock.try_acquire():
         return

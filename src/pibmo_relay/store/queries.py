@@ -160,7 +160,9 @@ class Queries:
         phrases = " ".join('"' + word.replace('"', '""') + '"' for word in words)
         values = {
             **{k: format_date(v) if isinstance(v, datetime) else v for k, v in given.items()},
-            **{"phrases": phrases, "role": role, "limit": limit or -1},
+            "phrases": phrases,
+            "role": role,
+            "limit": limit or -1,
         }
         matches = "FROM words CROSS JOIN messages m ON m.n = words.rowid WHERE " + " AND ".join(
             ["words MATCH :phrases", *(_FILTERS[name] for name in given)]

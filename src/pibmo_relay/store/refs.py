@@ -42,7 +42,7 @@ def move_ref(repo: pygit2.Repository, name: str, new: Oid | None, old: Oid | Non
     Since no other pibmo-relay can be here, a lock file that stays is a dead one's, and is removed.
     """
     if new == old:
-        return
+        return None
     lock = Path(repo.path, f"{name}.lock")
     started = time.time()
     while True:

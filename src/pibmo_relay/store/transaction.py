@@ -83,9 +83,7 @@ class Transaction:
         """Put a message that is in the store into one more role's inbox."""
         self.apply([Add(Entry("pointer", 0, message.id, role, "inbox"), encode_pointer(message))])
 
-    def mark(
-        self, owner: str, message_id: str, fact: str, when: datetime, volume: int = 0
-    ) -> bool:
+    def mark(self, owner: str, message_id: str, fact: str, when: datetime, volume: int = 0) -> bool:
         """Record a fact about a message, unless it is recorded already or the message is gone.
 
         Returns whether it was new. `volume` is where to look first.
@@ -154,7 +152,9 @@ class Transaction:
         if self.snapshot.version not in (version, layout.VOLUMES_VERSION):
             self.files[layout.VERSION_FILE] = f"{version}\n".encode()
         snapshot = self.snapshot
-        return write_commit(snapshot.objects, snapshot.commit, self.files, [*self._authors], summary)
+        return write_commit(
+            snapshot.objects, snapshot.commit, self.files, [*self._authors], summary
+        )
 
     def _replay_message(self, add: Add) -> None:
         try:

@@ -19,6 +19,7 @@ from pibmo_relay.store.queries import Queries
 from pibmo_relay.sync.committer import Committed, Committer, Plan
 from pibmo_relay.sync.courier import Courier, Trip
 from pibmo_relay.sync.housekeeper import Housekeeper
+from pibmo_relay.sync.nursery import plain_nursery
 from pibmo_relay.sync.policy import Policy
 from pibmo_relay.sync.replay import holds
 from pibmo_relay.sync.transport import Stats, Transport, find_upstream
@@ -81,7 +82,7 @@ class FlushQueue:
         Whatever goes wrong, this returns by `timeout` and reports it: the commit is safe.
         With `offline`, it only reports.
         """
-        if not self._has_remote():
+        if not self.has_remote():
             return Delivery("local")
         if offline:
             carried = await self._carried(Trip(owed))
@@ -166,9 +167,9 @@ class FlushQueue:
 
     async def _transport(self, timeout: float) -> Transport | None:
         upstream = await self.call(lambda: find_upstream(self.store))
-        return upstream and Transport(self.store.path, upstream, timeout, self.stats)
+        return Transport(self.store.path, upstream, timeout, self.stats) if upstream else None
 
-    def _has_remote(self) -> bool:
+    def has_remote(self) -> bool:
         """Remembered for as long as the clone's config file stands, since every write asks."""
         config = (self.store.git_dir / "config").stat()
         stamp = (config.st_ino, config.st_mtime_ns)
@@ -203,8 +204,8 @@ async def open_queue(
         store = await trio.to_thread.run_sync(open_store, path, notify, patience)
     index = Index(store, progress)
     try:
-        async with _plain_nursery() as chores:
-            async with _plain_nursery() as work:
+        async with plain_nursery() as chores:
+            async with plain_nursery() as work:
                 queue = FlushQueue(Worker(store, policy.timeout), index, policy, work, one_shot)
                 chores.start_soon(queue.housekeeper.run)
                 yield queue
@@ -217,18 +218,3 @@ async def open_queue(
         await queue.housekeeper.tidy()
     finally:
         index.close()
-
-
-@asynccontextmanager
-async def _plain_nursery() -> AsyncIterator[trio.Nursery]:
-    """A nursery that lets a lone exception out as itself, as any other `async with` would."""
-    try:
-        async with trio.open_nursery() as nursery:
-            yield nursery
-    except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
-            raise
-        error = group.exceptions[0]
-    else:
-        return
-    raise error

@@ -109,10 +109,10 @@ def _parked_mail(store: Store, commit: Oid) -> list[Add]:
 def _check_remote(store: Store, upstream: Upstream, local: Snapshot, tip: Snapshot) -> None:
     if upstream.guessed:
         assert local.commit is not None
-        same = tip.commit and tip.version
-        if not same or not (
+        related = tip.commit is not None and (
             store.repo.is_shallow or store.repo.merge_base(local.commit, tip.commit)
-        ):
+        )
+        if not (related and tip.version):
             raise remote_mismatch(store, f"the only one here, {upstream}, is not this store")
     if tip.commit is not None:
         check_is_store(tip, upstream)

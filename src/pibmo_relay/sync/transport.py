@@ -14,7 +14,13 @@ import trio
 from pibmo_relay.events import emit
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.objects import Oid
-from pibmo_relay.sync.failures import SyncError, TransientError, failure, hide_credentials, rejection
+from pibmo_relay.sync.failures import (
+    SyncError,
+    TransientError,
+    failure,
+    hide_credentials,
+    rejection,
+)
 from pibmo_relay.sync.process import Finished, run_remote_git
 
 FETCH = (

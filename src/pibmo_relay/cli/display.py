@@ -1,0 +1,93 @@
+"""Mail as lines of text. Everything that came from a message is made inert on the way."""
+
+import os
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from pibmo_relay.model.message import Header, Message
+from pibmo_relay.model.text import inert, inert_block
+
+if TYPE_CHECKING:
+    from pibmo_relay.mailbox.views import Listing
+
+
+def styled(text: str, **style: Any) -> str:
+    return typer.style(text, **style) if os.isatty(1) and not os.environ.get("NO_COLOR") else text
+
+
+def short_id(message_id: str) -> str:
+    """A prefix for a person to type, and the whole id for a program."""
+    return message_id[:8] if os.isatty(1) else message_id
+
+
+def when(date: datetime) -> str:
+    return date.strftime("%Y-%m-%d %H:%MZ")
+
+
+def names(addresses: Sequence[str], most: int = 3) -> str:
+    more = f" +{len(addresses) - most}" if len(addresses) > most else ""
+    return ",".join(addresses[:most]) + more
+
+
+def kind(message: Header) -> str:
+    priority = "" if message.priority == "normal" else f", {inert(message.priority, 12)}"
+    return f"[{inert(message.type, 12)}{priority}]"
+
+
+def columns(rows: Sequence[Sequence[str]], gap: int = 2) -> list[str]:
+    """One line for each row, with every column but the last padded to line up."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [(" " * gap).join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def summary(message: Header, *, most: int = 3) -> list[str]:
+    """The cells of a message's line in a list."""
+    route = f"{message.sender} -> {names(message.to, most)}"
+    return [
+        short_id(message.id),
+        when(message.date),
+        route,
+        kind(message),
+        inert(message.subject, 120),
+    ]
+
+
+def listing(found: "Listing", empty: str) -> str:
+    """One line for each message, with a star on unread ones, and a count of those left out."""
+    lines = []
+    rows = columns([summary(item.message) for item in found.messages])
+    for item, row in zip(found.messages, rows, strict=True):
+        lines.append(f"  {row}" if item.read else styled(f"* {row}", bold=True))
+        if item.snippet:
+            lines.append(styled(f"      {inert(item.snippet)}", dim=True))
+    if left := found.total - len(found.messages):
+        lines.append(f"... and {left:,} more. `--limit 0` shows all {found.total:,}.")
+    return "\n".join(lines) or empty
+
+
+def whole(message: Message, *, quoted: bool = False) -> str:
+    """Headers, a blank line and the body. `quoted` keeps a body from passing for a next message."""
+    fields = {
+        "id": message.id,
+        "from": message.sender,
+        "to": ", ".join(message.to),
+        "cc": ", ".join(message.cc),
+        "date": message.date.strftime("%Y-%m-%d %H:%M:%SZ"),
+        "type": message.type,
+        "priority": "" if message.priority == "normal" else message.priority,
+        "thread": "" if message.thread == message.id else message.thread,
+        "reply to": message.in_reply_to,
+        "subject": message.subject,
+    }
+    lines = [
+        styled(f"{inert(name, 80)}:".ljust(9), dim=True) + f" {inert(value)}"
+        for name, value in (*fields.items(), *message.headers)
+        if value
+    ]
+    body = inert_block(message.body).removesuffix("\n")
+    if quoted:
+        body = "    " + body.replace("\n", "\n    ")
+    return "\n".join([*lines, "", body] if message.body else lines)

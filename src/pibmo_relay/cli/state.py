@@ -1,0 +1,154 @@
+"""status, who and flush."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pibmo_relay.cli import display
+from pibmo_relay.cli.options import Offline, PushTimeout
+from pibmo_relay.cli.session import Session, current
+from pibmo_relay.mailbox import status as tracking
+from pibmo_relay.mailbox.status import Status, Tracked
+from pibmo_relay.mailbox.views import Mailbox, Who
+from pibmo_relay.model.text import count, duration, inert
+
+if TYPE_CHECKING:
+    from pibmo_relay.mailbox.results import Flushed
+
+STILL_QUEUED = 75
+
+
+def status(
+    ctx: typer.Context,
+    message_id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="A message to follow instead.")
+    ] = None,
+    offline: Offline = False,
+) -> None:
+    """Show the queue and your unanswered requests, or what became of one message."""
+    session = current(ctx)
+    if message_id is None:
+        found = session.look(tracking.status, offline)
+        session.result(found.as_json(), "\n".join(_status_lines(found)))
+    else:
+        tracked = session.look(lambda m: tracking.track(m, message_id), offline)
+        session.result(tracked.as_json(), "\n".join(_tracked_lines([tracked])))
+
+
+def _status_lines(found: Status) -> Iterator[str]:
+    upstream = found.upstream or "(no remote)"
+    if found.upstream:
+        ago = "never fetched" if found.fetched is None else f"fetched {duration(found.fetched)} ago"
+        upstream += f", {ago}"
+    yield f"upstream:   {upstream}"
+    yield f"queued:     {count(found.pending, 'change') if found.pending else 'nothing'}"
+    yield from (f"    {line}" for line in display.columns([*map(display.summary, found.queued)]))
+    if found.role:
+        yield f"unread:     {count(found.unread, 'message')} for {found.role}"
+        yield f"unanswered: {count(found.unanswered_total, 'request')}"
+        yield from (f"    {line}" for line in _tracked_lines(found.unanswered))
+        if left := found.unanswered_total - len(found.unanswered):
+            yield f"    ... and {left:,} older"
+    if found.peer_mail:
+        yield "to other sites:"
+        yield from (f"    {line}" for line in _tracked_lines(found.peer_mail))
+    if found.tasks:
+        yield "tasks:"
+        rows = [[task.state, task.address, inert(task.name, 120)] for task in found.tasks]
+        yield from (f"    {line}" for line in display.columns(rows))
+
+
+def _tracked_lines(messages: Sequence[Tracked]) -> Iterator[str]:
+    heads = display.columns([display.summary(tracked.message) for tracked in messages])
+    for head, tracked in zip(heads, messages, strict=True):
+        yield head
+        rows = [
+            [r.recipient, r.state, display.when(r.at) if r.at else "", inert(r.message_id or "")]
+            for r in tracked.receipts
+        ]
+        yield from (f"    {line}" for line in display.columns(rows))
+
+
+def who(ctx: typer.Context, offline: Offline = False) -> None:
+    """Show the store, its roster, and which member you are."""
+    session = current(ctx)
+    found = session.look(Mailbox.who, offline)
+    for problem in found.problems:
+        session.notice(problem)
+    session.result(found.as_json(), "\n".join(_who_lines(found)))
+
+
+def _who_lines(found: Who) -> Iterator[str]:
+    roster, identity = found.roster, found.identity
+    yield f"store:    {inert(str(found.store))}"
+    yield f"upstream: {inert(found.upstream or f'{roster.remote}/{roster.branch} (no remote)')}"
+    yield f"topology: {roster.topology}"
+    yield "identity: " + (
+        f"{inert(identity.role)} (from {identity.source})" if identity else "(unresolved)"
+    )
+    yield "roster:"
+    rows = [
+        [member.role.ljust(9), inert(member.status, 20), inert(member.persona, 120)]
+        for member in roster.members.values()
+    ]
+    width = max((len(row[0]) for row in rows), default=0) + 3
+    yield from (f"    {role:{width}} {state:9} {persona}".rstrip() for role, state, persona in rows)
+    for site in roster.sites.values():
+        yield f"site {site.name}:"
+        yield from (f"    {inert(role)} as {address}" for role, address in site.addresses.items())
+        yield f"    peers: {', '.join(site.peers)}"
+
+
+def flush(
+    ctx: typer.Context,
+    timeout: PushTimeout = None,
+    dry_run: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Only write what would go to other sites under DIR."),
+    ] = None,
+) -> None:
+    """Fetch, and deliver everything that is queued. Needs no role.
+
+    Exits 75 if mail is still queued, and 1 if none is but a remote could not be reached.
+    """
+    session = current(ctx)
+    if dry_run is not None:
+        return _rehearse(session, dry_run)
+    done = session.run(lambda relay: relay.flush(), timeout)
+    failures = [done.reason] if done.reason else []
+    for route in done.routes:
+        if route.error:
+            failures.append(f"{route.site}: {route.error}")
+        if route.elsewhere and not session.quiet:
+            waiting = count(route.elsewhere, "message")
+            session.notice(f"{route.site}: {waiting} to go from a machine that has that route.")
+    for failure in failures:
+        session.notice(failure)
+    if done.pending:
+        session.notice(
+            f"{count(done.pending, 'change')} still queued, and safe. Flush again later."
+        )
+    session.confirm(done.as_json(), "\n".join(_flushed_lines(done)))
+    if done.pending or failures:
+        raise typer.Exit(STILL_QUEUED if done.pending else 1)
+    return None
+
+
+def _flushed_lines(done: "Flushed") -> Iterator[str]:
+    if done.delivery == "local":
+        yield "flushed  this store has no remote"
+    elif done.delivery == "pushed":
+        yield "flushed  everything is on the remote"
+    for route in done.routes:
+        if not route.error and not route.elsewhere:
+            yield f"{route.site}  {route.sent:,} sent, {route.received:,} received"
+
+
+def _rehearse(session: Session, folder: Path) -> None:
+    done = session.run(lambda relay: relay.dry_run(folder))
+    lines = [inert(str(path)) for path in done.files] or ["Nothing would go to another site."]
+    if done.pending:
+        lines.append(f"{count(done.pending, 'change')} would be pushed to the remote.")
+    session.result(done.as_json(), "\n".join(lines))
