@@ -1,0 +1,51 @@
+"""`pibmo-relay report`."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pibmo_relay.cli.options import Offline, moment
+from pibmo_relay.cli.session import current
+from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.text import count, inert
+
+
+def report(
+    ctx: typer.Context,
+    out: Annotated[str, typer.Option(metavar="FILE.html", help="Where to write it; - is stdout.")],
+    since: Annotated[
+        datetime | None,
+        typer.Option(
+            parser=moment,
+            metavar="WHEN",
+            help="Only threads active from a date (UTC), or an age like 7d.",
+        ),
+    ] = None,
+    offline: Offline = False,
+) -> None:
+    """Write a page that shows who is waiting on whom. Needs no role, and marks nothing.
+
+    It is one file under 5 MB, with at most the newest 1,000 messages, and says what it left out.
+    """
+    from pibmo_relay.mailbox.briefing import gather
+    from pibmo_relay.report.page import render
+
+    session = current(ctx)
+    if out == "-" and session.json:
+        ctx.fail("--json and --out - would both write to stdout.")
+    briefing = session.look(lambda mailbox: gather(mailbox, since), offline)
+    page = render(briefing)
+    if out == "-":
+        session.write(page)
+        return
+    path = Path(out).absolute()
+    try:
+        size = path.write_bytes(page.encode())
+    except OSError as error:
+        raise RelayError("bad_file", f"Cannot write {out}: {error.strerror}.") from None
+    session.confirm(
+        {"path": str(path), "bytes": size, "open_requests": briefing.requests_total},
+        f"wrote  {inert(str(path))}  ({count(briefing.requests_total, 'open request')})",
+    )
