@@ -25,7 +25,7 @@ def demo(
     ] = 5,
 ) -> None:
     """Have a scratch team mail itself concurrently, and check that nothing was lost."""
-    from pibmo_relay.install.demo import ROLES, check, converse, set_up
+    from pibmo_relay.demo import ROLES, check, converse, set_up
 
     session = current(ctx)
     root = folder.absolute() if folder else Path(tempfile.mkdtemp(prefix="pibmo-relay-demo-"))
