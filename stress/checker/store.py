@@ -1,0 +1,81 @@
+"""What must hold of the repositories, whatever was asked of them."""
+
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from stress.checker.branch import Branch, Fact
+from stress.history import History, Violation
+
+
+def well_formed(branch: Branch) -> Iterator[Violation]:
+    """Each message is there once, came with all its pointers, and was never changed."""
+    for edit in branch.edits:
+        yield Violation("edited", edit)
+    for path in branch.others.keys() - {"team.json", ".relay-version"}:
+        yield Violation("stray", f"{path} is no part of a store")
+    version = b"pibmo-relay/%d\n" % (3 if any(mail.volume for mail in branch.mail) else 2)
+    if branch.others.get(".relay-version") != version:
+        yield Violation("torn", f".relay-version should be {version!r}")
+
+    by_id = {mail.id: mail for mail in branch.mail}
+    for mail in branch.mail:
+        if mail.headers.get("id") != mail.id:
+            yield Violation("torn", f"{mail.id} does not name itself in a header")
+        for pointer in sorted(mail.pointers):
+            if not branch.has(pointer):
+                yield Violation(
+                    "torn", f"{mail.id} lacks its {pointer.role}/{pointer.what} pointer"
+                )
+            elif branch.added_by[pointer] != branch.added_by[Fact("mail", mail.id)]:
+                yield Violation("torn", f"{mail.id} and its pointer came in different commits")
+
+    for fact, files in branch.files.items():
+        owner, is_pointer = by_id.get(fact.id), fact.what in ("inbox", "sent")
+        if len(files) > 1 and (is_pointer or fact.what == "mail"):
+            yield Violation("doubled", " and ".join(file.path for file in files))
+        for file in files:
+            if owner is None or owner.volume != file.volume:
+                yield Violation("torn", f"{file.path} has no message in its volume")
+            elif is_pointer and fact not in owner.pointers:
+                yield Violation("phantom", f"{file.path} is for someone who was not addressed")
+            elif is_pointer and file.data.decode() != f"{fact.id}\n{owner.headers.get('date')}\n":
+                yield Violation("torn", f"{file.path} holds {file.data!r}")
+
+
+def agreed(branch: Branch, history: History, stores: Sequence[Path]) -> Iterator[Violation]:
+    """Every member lists what the branch holds, and every checkout shows it."""
+    ids: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for fact in branch.files:
+        ids[fact.role, fact.what].add(fact.id)
+    for role, view in history.views.items():
+        received, archived = ids[role, "inbox"], ids[role, "archived"]
+        for folder, expected in {
+            "inbox": received - archived,
+            "archive": received & archived,
+            "sent": ids[role, "sent"],
+            "unread": received - archived - ids[role, "read"],
+        }.items():
+            if differing := expected ^ getattr(view, folder):
+                detail = f"{role}'s {folder} differs from the branch in {sorted(differing)[:3]}"
+                yield Violation("disagree", detail)
+    for store in set(stores) - history.handled:
+        if _ask(store, "rev-parse", "HEAD^{tree}") != branch.tree:
+            yield Violation("checkout", f"{store} has not checked out what the branch holds")
+        elif dirt := _ask(store, "status", "--porcelain"):
+            yield Violation("checkout", f"git status in {store}: {dirt[:300]}")
+
+
+def sound(repositories: Sequence[Path]) -> Iterator[Violation]:
+    """`git fsck` has nothing to say."""
+    for repository in repositories:
+        if said := _ask(repository, "fsck", "--strict", "--no-dangling", "--no-progress"):
+            yield Violation("fsck", f"{repository}: {said[:300]}")
+
+
+def _ask(repository: Path, *args: str) -> str:
+    done = subprocess.run(["git", *args], cwd=repository, capture_output=True, text=True)
+    return (done.stdout + done.stderr).strip() or (
+        f"exit {done.returncode}" * bool(done.returncode)
+    )

@@ -1,0 +1,204 @@
+"""`python -m stress`: one run, `soak` or `bench`."""
+
+import json
+import os
+import random
+import re
+import resource
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+from typer import Option
+
+from stress import scoreboard
+from stress.bench import ENGINES, count_calls, grid, measure
+from stress.faults import FAULTS, choose_faults
+from stress.git import HarnessError
+from stress.plan import MAX_MEMBERS, Plan, Topology
+from stress.remotes import Transport
+from stress.report import Journal, Progress, counts, describe_run, verdict
+from stress.run import harness_error, run
+from stress.soak import near_a_boundary, plan_for, soak, totals
+
+T = TypeVar("T")
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Out = Annotated[
+    Path | None, Option(file_okay=False, help="Keep results here, and resume from them.")
+]
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.callback(invoke_without_command=True)
+def one_run(
+    ctx: typer.Context,
+    seed: Annotated[int | None, Option(help="Random by default.")] = None,
+    members: Annotated[int, Option(min=1, max=MAX_MEMBERS)] = 6,
+    operations: Annotated[int, Option(min=1, help="Faults add some of their own.")] = 1000,
+    topology: Topology = Topology.MIXED,
+    transport: Transport = Transport.HTTP,
+    delay: Annotated[int, Option(min=0, help="The round trip in ms.")] = 0,
+    offline: Annotated[float, Option(min=0, max=1, help="The share that skips the network.")] = 0.8,
+    backlog: Annotated[
+        int | None, Option(min=0, help="Messages at the start. By default, most of a volume.")
+    ] = None,
+    faults: Annotated[str, Option(help=f"all, none, or some of: {', '.join(FAULTS)}.")] = "all",
+    chart: Annotated[Path | None, Option(help="Draw latency over time, as .png or .svg.")] = None,
+    keep: Annotated[bool, Option("--keep", help="Keep the repositories of a pass too.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Load a team, break things, heal them, and check that no mail was lost."""
+    if ctx.invoked_subcommand:
+        return
+    if chart and chart.suffix not in (".png", ".svg"):
+        raise typer.BadParameter("the name must end in .png or .svg", param_hint="--chart")
+    plan = Plan(
+        seed=random.randrange(10**6) if seed is None else seed,
+        members=members,
+        operations=operations,
+        topology=topology,
+        transport=transport,
+        delay=delay,
+        offline=offline,
+        backlog=near_a_boundary(operations) if backlog is None else backlog,
+        faults=choose_faults(faults, transport),
+    )
+    _say(f"Seed {plan.seed}: {members} members, {topology}, {transport}, {len(plan.faults)} faults")
+    progress = Progress(operations)
+    result = run(plan, progress, keep=keep)
+    progress.clear()
+    summary = result.as_json()
+    print(json.dumps(summary, indent=2) if as_json else describe_run(summary))
+    if chart:
+        from stress.charts import chart_run
+
+        chart_run(result, chart)
+    raise typer.Exit(1 if result.violations else 0)
+
+
+@app.command("soak")
+def soak_command(
+    seeds: Annotated[str, Option(help="Numbers and ranges, such as 1-10,15.")] = "1-20",
+    operations: Annotated[int, Option(min=1, help="For each seed.")] = 2500,
+    transports: Annotated[str, Option(help="Seeds take turns at these.")] = "path,daemon,http",
+    jobs: Annotated[
+        int | None, Option(min=1, help="By default twice the cores, since faults make runs wait.")
+    ] = None,
+    out: Out = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run many seeds with every fault. With --out, a plan that has passed is not run again."""
+    chosen = _each(transports, Transport, "--transports")
+    numbers = sorted({seed for span in _each(seeds, _span, "--seeds") for seed in span})
+    plans = [plan_for(seed, operations, chosen) for seed in numbers]
+    journal = Journal(out and out / "soak.jsonl")
+    passed = {record["command"] for record in journal.records if record["passed"]}
+    waiting = [plan for plan in plans if plan.command not in passed]
+    for result in soak(waiting, jobs or 2 * (os.cpu_count() or 1)):
+        journal.add(result)
+        team = "Seed {seed} ({members} members, {topology}, {transport})".format(**result["plan"])
+        _say(
+            f"{team}: {result['operations']} operations in {result['seconds']} s. {verdict(result)}"
+        )
+    latest = {record["command"]: record for record in journal.records}
+    total = totals([latest[plan.command] for plan in plans])
+    if as_json:
+        print(json.dumps(total, indent=2))
+    else:
+        print(f"{total['operations']} operations over {total['seeds']} seeds")
+        print(f"Outcomes: {counts(total['outcomes'])}\nFault hits: {counts(total['fault_hits'])}")
+        print(f"Faults not run: {', '.join(total['faults_not_run']) or 'none'}")
+        print("PASSED" if total["passed"] else f"FAILED: seeds {total['failed_seeds']}")
+    raise typer.Exit(0 if total["passed"] else 1)
+
+
+@app.command("bench")
+def bench_command(
+    members: Annotated[str, Option(help="Team sizes.")] = "1,4,8,32,64",
+    delays: Annotated[str, Option(help="Round trips in ms. A path has none.")] = "0,50,200",
+    transports: Annotated[str, Option(help=f"Of {', '.join(Transport)}.")] = "path,daemon",
+    engines: Annotated[str, Option(help="Ours and its baselines.")] = ",".join(ENGINES),
+    runs: Annotated[int, Option(min=1, help="Pooled for each cell.")] = 3,
+    sends: Annotated[int, Option(min=1, help="By each member in a run.")] = 3,
+    out: Out = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure the engine beside two baselines. --out also gets a table and a chart."""
+    cells = list(
+        grid(
+            _each(transports, Transport, "--transports"),
+            _each(delays, _whole, "--delays"),
+            _each(members, lambda text: Plan(members=int(text)).members, "--members"),
+            sends,
+            _each(engines, {name: name for name in ENGINES}.__getitem__, "--engines"),
+        )
+    )
+    journal = Journal(out and out / "runs.jsonl")
+    # The engines take turns, so that a change in the machine's mood falls on all of them.
+    for number in range(1, runs + 1):
+        for cell in cells:
+            if sum(scoreboard.cell_of(record) == cell for record in journal.records) < number:
+                journal.add(done := measure(cell))
+                _say(
+                    f"Run {number}/{runs}, {scoreboard.remote_name(cell)}, {cell.members} members, "
+                    f"{cell.engine}: {done['on_branch']} messages in {done['seconds']:.1f} s"
+                )
+    rows = scoreboard.pool([record for record in journal.records if record["sends"] == sends])
+    calls = (count_calls(1), count_calls(scoreboard.SHARING_TASKS))
+    targets = [*scoreboard.grid_targets(rows), *scoreboard.call_targets(*calls)]
+    table = scoreboard.markdown(rows, targets)
+    data = json.dumps({"rows": [*map(asdict, rows)], "targets": [*map(asdict, targets)]}, indent=2)
+    print(data if as_json else table.rstrip())
+    if out:
+        from stress.charts import chart_bench
+
+        (out / "bench.md").write_text(table)
+        (out / "bench.json").write_text(data + "\n")
+        chart_bench(rows, out / "bench.svg")
+    raise typer.Exit(0 if all(target.met for target in targets) else 1)
+
+
+def _each(text: str, parse: Callable[[str], T], option: str) -> Sequence[T]:
+    values = []
+    for item in text.split(","):
+        try:
+            values.append(parse(item.strip()))
+        except (ValueError, KeyError):
+            raise typer.BadParameter(f"{item!r} is not valid here", param_hint=option) from None
+    return values
+
+
+def _whole(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError(text)
+    return int(text)
+
+
+def _span(text: str) -> range:
+    match = re.fullmatch(r"(\d+)(?:-(\d+))?", text)
+    if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1)):
+        raise ValueError(text)
+    return span
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+def main() -> None:
+    """Exits 0 on a pass, 1 on a finding, and 2 if the harness itself could not run."""
+    # A large team holds more files open than a shell allows by default.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10240 if hard == resource.RLIM_INFINITY else min(hard, 10240)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    try:
+        app(prog_name="python -m stress")
+    except (HarnessError, ExceptionGroup) as error:
+        if (cause := harness_error(error)) is None:
+            raise
+        _say(f"stress: {cause}")
+        sys.exit(2)

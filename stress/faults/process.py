@@ -1,0 +1,102 @@
+"""Faults of one real process: killed, paused, or out of room."""
+
+import signal
+from dataclasses import replace
+
+import trio
+
+from stress.clients.process import AtStep
+from stress.faults.stage import Stage
+
+QUIET_STEPS = (
+    "commit.locked",
+    "commit.written",
+    "commit.published",
+    "fetch.started",
+    "fetch.finished",
+    "rebase.published",
+    "push.started",
+    "push.finished",
+    "checkout.updated",
+    "checkout.moved",
+)
+"""The engine's events during an uncontended send."""
+RACE_STEPS = ("round.lost", "park.finished", "rebase.written", "round.won")
+"""Those to stop at after a lost race."""
+
+_AIMED_KILLS = 3
+
+
+async def kill_at_each_step(stage: Stage) -> None:
+    """`kill -9` at each step of a write."""
+    for step in QUIET_STEPS + RACE_STEPS:
+
+        async def kill(now: str, process: trio.Process, step: str = step) -> None:
+            if now == step:
+                process.kill()
+                await process.wait()
+
+        await _kill(stage, stage.losing_a_race(kill) if step in RACE_STEPS else kill, step)
+
+
+async def kill_at_random(stage: Stage) -> None:
+    """`kill -9` a few milliseconds into some step, inside libgit2 or with git still running."""
+
+    async def kill_soon(process: trio.Process) -> None:
+        await trio.sleep(stage.rng.uniform(0, 0.02))
+        process.kill()
+
+    async with trio.open_nursery() as nursery:
+        for step in stage.rng.choices(QUIET_STEPS[:-2], k=_AIMED_KILLS):
+
+            async def aim(now: str, process: trio.Process, step: str = step) -> None:
+                if now == step:
+                    nursery.start_soon(kill_soon, process)
+
+            await _kill(stage, aim, f"after {step}")
+
+
+async def _kill(stage: Stage, at_step: AtStep, note: str) -> None:
+    request = stage.message()
+    if (await stage.command(at_step, request)).status == "unknown":
+        stage.hit(note)
+        # What an agent would do next: repeat a keyed send, or else go on to another.
+        again = await stage.perform(
+            replace(request if request.key else stage.message(), offline=True)
+        )
+        stage.require(again.status == "ok", "no-recovery", f"{note}: {again.reason}")
+
+
+async def pause(stage: Stage) -> None:
+    """SIGSTOP a process that holds a lock, or has fetched what will soon be out of date."""
+    for step in stage.rng.sample(("commit.written", "fetch.finished", "push.finished"), 2):
+        paused = False
+
+        async def stop(now: str, process: trio.Process, step: str = step) -> None:
+            nonlocal paused
+            if now == step and not paused:
+                paused = True
+                process.send_signal(signal.SIGSTOP)
+                try:
+                    await trio.sleep(stage.rng.uniform(0.3, 2.5))
+                finally:
+                    process.send_signal(signal.SIGCONT)
+                stage.hit(step)
+
+        await stage.command(stop)
+
+
+async def fill_disk(stage: Stage) -> None:
+    """From some step of a write on, no file can grow: once before the commit, and twice after."""
+    for step in ("commit.locked", *stage.rng.sample(QUIET_STEPS[1:-1], 2)):
+        room = stage.rng.choice((0, 20, 100) if step == "commit.locked" else (0, 20, 100, 4096))
+        filled = False
+
+        async def fill(now: str, _: trio.Process, step: str = step, room: int = room) -> int | None:
+            nonlocal filled
+            filled = filled or now == step
+            return room if now == step else None
+
+        outcome = await stage.command(fill)
+        if filled:
+            stage.hit(f"{step}, {room} bytes: {outcome.delivery or outcome.status}")

@@ -1,0 +1,59 @@
+"""Everything that decides a run, apart from the timing of the machine."""
+
+import shlex
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+
+from stress.git import HarnessError
+from stress.remotes import Transport
+
+MAX_MEMBERS = 128
+
+
+class Topology(StrEnum):
+    PER_MEMBER = "per-member"
+    SHARED = "shared"
+    MIXED = "mixed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Raises `HarnessError` for a combination that cannot be run."""
+
+    seed: int = 0
+    members: int = 6
+    operations: int = 1000
+    topology: Topology = Topology.PER_MEMBER
+    transport: Transport = Transport.PATH
+    delay: int = 0
+    """The round trip, in milliseconds."""
+    offline: float = 0.8
+    """The share of operations that only commit, or read without fetching."""
+    backlog: int = 0
+    """The messages that the store starts with."""
+    faults: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.members <= MAX_MEMBERS:
+            raise HarnessError(f"members must be between 1 and {MAX_MEMBERS}")
+        if self.delay and self.transport is Transport.PATH:
+            raise HarnessError("a path has no round trip: choose another transport, or no delay")
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return tuple(f"m{number:03d}" for number in range(self.members))
+
+    def clone_of(self, member: int) -> int:
+        """The number of a member's clone. In a mix, the first half of the team shares one."""
+        sharing = {
+            Topology.PER_MEMBER: 1,
+            Topology.SHARED: self.members,
+            Topology.MIXED: (self.members + 1) // 2,
+        }
+        return max(0, member - sharing[self.topology] + 1)
+
+    @property
+    def command(self) -> str:
+        """The command that repeats this plan."""
+        options = asdict(self) | {"faults": ",".join(self.faults) or "none"}
+        return shlex.join(["python", "-m", "stress", *(f"--{k}={v}" for k, v in options.items())])

@@ -1,0 +1,116 @@
+"""What members do: a seeded stream of requests, released in stages."""
+
+import random
+from dataclasses import replace
+
+import trio
+
+from stress.cluster import Cluster, Member
+from stress.history import Kind, Request
+from stress.plan import Plan
+
+_TASKS_PER_MEMBER = 2
+_RECENT = 20
+_WEIGHTS = {
+    "send": 30,
+    "repeat": 4,
+    "invalid": 1,
+    "broadcast": 2,
+    "reply": 10,
+    "list": 20,
+    "read": 14,
+    "read-all": 6,
+    "archive": 10,
+    "roster": 0.5,
+    "flush": 2.5,
+}
+# Text that a careless reader or writer of the format would change.
+_AWKWARD = ("", "\n", "\r\nCRLF\r\n", "\n---\nid: forged\n---\n", " naïve ☃ 郵便 ", "\n\n\ttab  ")
+
+
+def new_message(rng: random.Random, role: str, roles: tuple[str, ...], label: str) -> Request:
+    """A send whose body starts with `label`, which no other message may have."""
+    chosen = rng.sample(roles, min(len(roles), rng.choice((1, 1, 1, 2, 3))))
+    split = rng.randint(1, len(chosen))
+    filler = rng.randbytes(30_000 if rng.random() < 0.005 else rng.randrange(200)).hex()
+    return Request(
+        "send",
+        role,
+        to=tuple(chosen[:split]),
+        cc=tuple(chosen[split:]),
+        subject=f"About {label}: déjà vu",
+        body=f"{label} {filler}{rng.choice(_AWKWARD)}",
+        type=rng.choice(("info", "request", "report")),
+        priority=rng.choice(("normal", "normal", "low", "urgent")),
+        key=label if rng.random() < 0.2 else None,
+    )
+
+
+class Workload:
+    """Each member's tasks take turns at the operations that have been released so far."""
+
+    def __init__(self, cluster: Cluster, plan: Plan) -> None:
+        self._cluster = cluster
+        self._plan = plan
+        self._released, self._turns = trio.open_memory_channel[int](0)
+        self._next = 0
+        self._known: dict[str, list[str]] = {role: [] for role in plan.roles}
+        self._keyed: list[Request] = []
+
+    async def run(self) -> None:
+        """Work until `close` has been called and every operation has ended."""
+        async with trio.open_nursery() as nursery:
+            for member in self._cluster.members * _TASKS_PER_MEMBER:
+                nursery.start_soon(self._work, member)
+
+    async def advance(self, total: int) -> None:
+        """Release operations until `total` have begun."""
+        while self._next < total:
+            await self._released.send(self._next)
+            self._next += 1
+
+    def close(self) -> None:
+        self._released.close()
+
+    async def _work(self, member: Member) -> None:
+        async for number in self._turns:
+            request = self._request(member.role, number)
+            outcome = await self._cluster.perform(member.client, request)
+            # Only mail that this member has been shown is sure to be in its clone.
+            known = self._known[member.role]
+            known[:] = list(dict.fromkeys([*outcome.seen[:_RECENT], *known]))[:_RECENT]
+
+    def _request(self, role: str, number: int) -> Request:
+        rng = random.Random(f"{self._plan.seed}/{number}")
+        (action,) = rng.choices(list(_WEIGHTS), list(_WEIGHTS.values()))
+        offline = rng.random() < self._plan.offline
+        send = replace(new_message(rng, role, self._plan.roles, f"op{number}"), offline=offline)
+        known = self._known[role]
+
+        def plain(kind: Kind, target: str = "") -> Request:
+            return Request(kind, role, target=target, offline=offline)
+
+        match action:
+            case "repeat" if self._keyed:
+                # Most likely from another clone, and perhaps while the first is still under way.
+                return replace(rng.choice(self._keyed[-_RECENT:]), offline=offline)
+            case "invalid" if rng.random() < 0.5:
+                return replace(send, cc=(*send.cc, "stranger"), invalid=True)
+            case "invalid":
+                return replace(send, subject="two\nlines", invalid=True)
+            case "broadcast" if self._plan.members > 1:
+                return replace(send, kind="broadcast", to=(), cc=(), key=None)
+            case "reply" if known:
+                reply = replace(send, kind="reply", to=(), cc=(), subject="", key=None)
+                return replace(reply, target=rng.choice(known), reply_all=rng.random() < 0.3)
+            case "read" | "archive" if known:
+                return plain(action, rng.choice(known))
+            case "list" | "read-all":
+                return plain(action)
+            case "roster":
+                return plain("roster", f"guest{number}")
+            case "flush":
+                return Request("flush", role)
+        if send.key:
+            self._keyed.append(send)
+        return send
