@@ -1,0 +1,186 @@
+"""Reading an `.eml` file from another site. Nothing in it is trusted."""
+
+import codecs
+import hashlib
+import json
+import re
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from email import message_from_bytes
+from email.errors import MessageError
+from email.headerregistry import HeaderRegistry
+from email.message import Message as Part
+from email.utils import getaddresses, parsedate_to_datetime
+
+from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.layout import ADDRESS
+from pibmo_relay.model.message import MAX_ORIGINAL, MAX_SUBJECT, parse_date
+from pibmo_relay.model.text import inert
+
+MAX_HEADERS = 64 << 10
+
+# Part of the format: with another namespace, a second import would make a second message.
+_IMPORTED = uuid.UUID("b0a7e4c2-8d15-4f63-a2c9-5e31d7f04b88")
+
+# The typed header classes reject what real vaults hold: ISO dates, bare names and encoded
+# Message-IDs. So every header is decoded as free text and interpreted here.
+_as_text = HeaderRegistry(use_default_map=False)
+_is_address = re.compile(ADDRESS).fullmatch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Letter:
+    """A parsed `.eml`. Every text field but `body` is one line, and addresses have a dot.
+
+    `references` runs from the oldest ancestor to the parent. `hidden` describes the parts that
+    `body` does not show. `id` is the same for every copy of one letter, whatever its Date.
+    """
+
+    id: str
+    sender: str
+    to: tuple[str, ...]
+    cc: tuple[str, ...]
+    subject: str
+    date: datetime | None
+    message_id: str | None
+    references: tuple[str, ...]
+    headers: tuple[tuple[str, str], ...]
+    body: str
+    multipart: bool
+    hidden: tuple[str, ...]
+    original: bytes
+
+    def header(self, name: str) -> str:
+        """The value of one of the `X-` headers, in lower case, or an empty string."""
+        return next((v.lower() for k, v in self.headers if k.lower() == name.lower()), "")
+
+
+def parse(data: bytes) -> Letter:
+    """Raises RelayError (`bad_eml`), with a reason, for what cannot be taken as a message."""
+    if len(data) > MAX_ORIGINAL:
+        raise _refusal("it is over the limit of 16 MiB")
+    source = data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").lstrip(b"\n")
+    if len(source.partition(b"\n\n")[0]) > MAX_HEADERS:
+        raise _refusal("its headers are over the limit of 64 KiB")
+    try:
+        return _letter(message_from_bytes(source), data)
+    except (MessageError, ValueError, LookupError, TypeError, RecursionError):
+        raise _refusal("its headers or its MIME structure are malformed") from None
+
+
+def _letter(root: Part, original: bytes) -> Letter:
+    fields = [(name, _one_line(value)) for name, value in root.raw_items()]
+
+    def every(name: str) -> list[str]:
+        return [value for key, value in fields if key.lower() == name]
+
+    def first(name: str) -> str:
+        return next(iter(every(name)), "")
+
+    if len(every("from")) != 1:
+        raise _refusal("it needs exactly one From header, in UTF-8 or ASCII, above a blank line")
+    senders = _addresses(every("from"))
+    if len(senders) != 1:
+        raise _refusal("its From is not one address like 'role.team'")
+
+    leaves = list(_leaves(root))
+    shown = _shown(leaves)
+    hidden = [part for part in leaves if part is not shown]
+    body = "" if shown is None else _text(shown)
+    to, cc = _addresses(every("to")), _addresses(every("cc"))
+    subject = first("subject")[:MAX_SUBJECT]
+    message_id = next(iter(_message_ids(first("message-id"))), None)
+    parents = _message_ids(first("in-reply-to"))[:1]
+    ancestors = [i for i in _message_ids(first("references")) if i not in parents]
+    digests = [hashlib.sha256(_content(part)).hexdigest() for part in hidden]
+    identity = [senders[0], message_id or first("date"), to, cc, subject, body, digests]
+    return Letter(
+        id=str(uuid.uuid5(_IMPORTED, json.dumps(identity))),
+        sender=senders[0],
+        to=to,
+        cc=cc,
+        subject=subject,
+        date=_date(first("date")),
+        message_id=message_id,
+        references=(*ancestors, *parents),
+        headers=tuple(f for f in fields if re.fullmatch(r"[Xx]-[A-Za-z0-9-]{1,76}", f[0])),
+        body=body,
+        multipart=root.get_content_maintype() in ("multipart", "message"),
+        hidden=tuple(map(_describe, hidden)),
+        original=original,
+    )
+
+
+def _refusal(reason: str) -> RelayError:
+    return RelayError("bad_eml", reason)
+
+
+def _one_line(raw: str) -> str:
+    # An encoded word can hold a line break, which would start a header of its own in the store.
+    decoded = str(_as_text("header", raw.replace("\n", "")))
+    return _valid(re.sub("[\r\n\0]+", " ", decoded)).strip()
+
+
+def _valid(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def _addresses(values: list[str]) -> tuple[str, ...]:
+    """The protocol's name is the display name. The part before the `@` stands in for it."""
+    found = []
+    for name, mailbox in getaddresses(values):
+        spellings = (name.lower(), mailbox.partition("@")[0].lower())
+        found += list(filter(_is_address, spellings))[:1]
+    return tuple(dict.fromkeys(found))
+
+
+def _message_ids(value: str) -> list[str]:
+    ids = re.findall(r"<([^<>]*)>", value) or value.split()
+    return [f"<{found}>" for found in ids if re.fullmatch(r"[!-;=?-~]{1,900}", found)]
+
+
+def _date(value: str) -> datetime | None:
+    try:
+        is_iso = re.match(r"\d{4}-", value)
+        return parse_date(value if is_iso else parsedate_to_datetime(value).isoformat())
+    except (ValueError, OverflowError):
+        return None
+
+
+def _leaves(part: Part) -> Iterator[Part]:
+    """The parts in order. An attached message counts as one."""
+    if part.is_multipart() and part.get_content_maintype() == "multipart":
+        for child in part.get_payload():
+            assert isinstance(child, Part)
+            yield from _leaves(child)
+    else:
+        yield part
+
+
+def _shown(leaves: list[Part]) -> Part | None:
+    inline = [part for part in leaves if part.get_content_disposition() != "attachment"]
+    plain = [part for part in inline if part.get_content_type() == "text/plain"]
+    text = [part for part in inline if part.get_content_maintype() == "text"]
+    return next(iter(plain + text), None)
+
+
+def _content(part: Part) -> bytes:
+    payload = part.get_payload(decode=True)
+    return payload if isinstance(payload, bytes) else part.as_bytes()
+
+
+def _text(part: Part) -> str:
+    charset = part.get_content_charset("utf-8").replace("us-ascii", "utf-8")
+    try:
+        return _valid(_content(part).decode(charset, errors="replace"))
+    except (LookupError, ValueError):
+        raise _refusal(f"its charset '{inert(charset, 40)}' is unknown") from None
+
+
+def _describe(part: Part) -> str:
+    name = _one_line(part.get_filename("")) or "unnamed"
+    return (
+        f"{inert(name, 100)} ({inert(part.get_content_type(), 80)}, {len(_content(part)):,} bytes)"
+    )

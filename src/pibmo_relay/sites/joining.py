@@ -1,0 +1,141 @@
+"""Adding and removing sites: their names go into the roster, and their routes stay here."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from pibmo_relay.model.errors import RelayError, suggestion
+from pibmo_relay.model.layout import ADDRESS
+from pibmo_relay.model.roster import Roster, Site, build_roster
+from pibmo_relay.model.text import inert
+from pibmo_relay.sites.outgoing import in_state
+from pibmo_relay.sites.secrets import held_secrets
+from pibmo_relay.sites.settings import LaneRoute, Settings, VaultRoute
+from pibmo_relay.sites.vault.clone import Clone
+from pibmo_relay.sites.vault.sgit import find_program
+from pibmo_relay.store.clone import Store
+from pibmo_relay.store.queries import Queries
+
+R = TypeVar("R", VaultRoute, LaneRoute)
+
+
+def parse_addresses(given: Iterable[str]) -> list[str]:
+    """Addresses that repeat or take commas. Raises RelayError for one that is malformed."""
+    addresses = _split(given)
+    for address in addresses:
+        if not re.fullmatch(ADDRESS, address):
+            raise RelayError(
+                "bad_address",
+                f"'{inert(address, 80)}' is not a lower-case address like 'role.team'.",
+            )
+    return addresses
+
+
+def find_site(roster: Roster, name: str) -> Site:
+    if name not in roster.sites:
+        hint = suggestion(name, roster.sites) or " Add one with `site add`."
+        raise RelayError("no_site", f"The roster has no site {name!r}.{hint}")
+    return roster.sites[name]
+
+
+def with_site(roster: Roster, name: str, speakers: Iterable[str], peers: Iterable[str]) -> Roster:
+    """`roster`, with `peers` and the `ROLE=ADDRESS` pairs in `speakers` added to a site."""
+    old = roster.sites.get(name, Site(name, (), {}))
+    addresses = dict(old.addresses)
+    for pair in _split(speakers):
+        role, _, address = pair.partition("=")
+        if not address.strip():
+            raise RelayError("bad_address", f"--as takes ROLE=ADDRESS, not '{inert(pair, 80)}'.")
+        roster.check_sender(role.strip())
+        addresses[role.strip()] = parse_addresses([address])[0]
+    listed = list(dict.fromkeys([*old.peers, *parse_addresses(peers)]))
+    if not addresses:
+        raise RelayError("bad_site", "Say who we are at the site, with --as ROLE=ADDRESS.")
+    for peer in listed:
+        if peer in addresses.values():
+            raise RelayError("bad_address", f"{peer} cannot be both a peer and our own address.")
+        if (other := roster.site_of(peer)) and other.name != name and peer not in old.peers:
+            raise RelayError("bad_address", f"{peer} is already a peer at the site {other.name!r}.")
+    sites = roster.data.get("sites", {})
+    entry = sites.get(name, {}) | {"peers": listed, "as": addresses}
+    return build_roster(roster.data | {"sites": sites | {name: entry}})
+
+
+def without_site(roster: Roster, name: str, peers: Iterable[str] = ()) -> Roster:
+    """`roster` without some of a site's `peers` or, given none, without the site."""
+    site, sites = find_site(roster, name), dict(roster.data["sites"])
+    if dropped := parse_addresses(peers):
+        if unknown := [peer for peer in dropped if peer not in site.peers]:
+            hint = suggestion(unknown[0], site.peers)
+            raise RelayError("bad_address", f"{unknown[0]} is not a peer at {name!r}.{hint}")
+        sites[name] = sites[name] | {"peers": [p for p in site.peers if p not in dropped]}
+    else:
+        del sites[name]
+    return build_roster(roster.data | {"sites": sites})
+
+
+def vault_route(store: Store, name: str, folder: Path, brief: str | None) -> VaultRoute:
+    """The route through the clone in `folder`. Raises RelayError if it is unfit or unsafe there."""
+    root = folder.expanduser().resolve()
+    clone = Clone(root)
+    if clone.internals.is_dir():
+        if repo := next((one for one in (root, *root.parents) if (one / ".git").exists()), None):
+            raise RelayError(
+                "vault_in_repo",
+                f"{root} is inside the git repository {repo}, where its vault key could be "
+                "committed. Move the clone out of it.",
+            )
+        if store.path.resolve().is_relative_to(root):
+            raise RelayError(
+                "vault_in_repo", f"The store is inside {root}, so sgit would publish all of it."
+            )
+    clone.check()
+    find_program()
+    settings = Settings(store.state_dir)
+    held = held_secrets(settings)
+    if brief and (kind := held.find(brief)):
+        raise RelayError("credential", f"The brief holds {kind}, which must not enter a vault.")
+    old = existing_route(store, name, VaultRoute) or VaultRoute(vault=str(root))
+    if old.vault != str(root) and any(other.root == root for other in held.clones):
+        raise RelayError("route_exists", f"{root} is already the vault of another site.")
+    return replace(old, vault=str(root), brief=brief or old.brief)
+
+
+def existing_route(store: Store, name: str, kind: type[R]) -> R | None:
+    """This machine's route to a site, if any. Raises RelayError if it is of the other kind."""
+    route = Settings(store.state_dir).load(name)
+    if route is None or isinstance(route, kind):
+        return route
+    raise RelayError(
+        "route_exists", f"{name!r} has another kind of route here. Run `site remove {name}` first."
+    )
+
+
+def check_removable(settings: Settings, name: str, *, required: bool) -> None:
+    """Raise RelayError if the route has open lanes, which nobody would empty, or is missing."""
+    try:
+        route = settings.require(name) if required else settings.load(name)
+    except RelayError as error:
+        if error.code == "bad_route":
+            return
+        raise
+    office = route.postmaster if isinstance(route, VaultRoute) else None
+    if office and (senders := [lane.sender for lane in office.lanes if not lane.revoked]):
+        raise RelayError(
+            "lanes_open", f"{name!r} has open lanes. Run `lane revoke {name} {senders[0]}` first."
+        )
+
+
+def check_nothing_stranded(q: Queries, name: str, after: Roster) -> None:
+    """Raise RelayError if unsent mail would be left with no site to go to."""
+    for message, peer in in_state(q, find_site(q.snapshot.roster, name), "unsent"):
+        if after.site_of(peer) is None:
+            raise RelayError(
+                "mail_unsent", f"The message {message.id} to {peer} is unsent. Flush or purge it."
+            )
+
+
+def _split(given: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(str.strip, ",".join(given).split(",")))))

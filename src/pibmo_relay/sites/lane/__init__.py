@@ -1,0 +1,1 @@
+"""The lane route: signed, encrypted letters appended to a vault that the sender cannot read."""

@@ -1,0 +1,13 @@
+"""Lanes need packages that the rest of pibmo-relay does without."""
+
+from importlib.util import find_spec
+
+from pibmo_relay.model.errors import RelayError
+
+
+def require_extra() -> None:
+    """Call this before importing `api`, `keys`, `envelope` or `postmaster`."""
+    if not (find_spec("cryptography") and find_spec("httpx")):
+        raise RelayError(
+            "missing_extra", "Lanes need the `sites` extra: pip install 'pibmo-relay[sites]'."
+        )

@@ -1,0 +1,116 @@
+"""The receiving end of lanes. A payload is marked processed only once it is safe elsewhere."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import trio
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from pibmo_relay.events import emit
+from pibmo_relay.model.errors import RelayError
+from pibmo_relay.sites import incoming
+from pibmo_relay.sites.eml import Letter
+from pibmo_relay.sites.lane import api, door, envelope, keys
+from pibmo_relay.sites.settings import Lane, Postmaster
+from pibmo_relay.sites.trip import Trip
+from pibmo_relay.sites.vault.clone import Clone, anchor_of
+
+
+def enum_key(clone: Clone, office: Postmaster) -> str:
+    """The key that lists the vault's lanes. Deriving it is slow, so call this in a thread."""
+    if office.enum_variable is None:
+        return clone.enum_key
+    if key := os.environ.get(office.enum_variable, "").strip():
+        return key
+    raise RelayError("no_enum_key", f"Set {office.enum_variable} to the key that lists the lanes.")
+
+
+@dataclass
+class Collection:
+    """One emptying of the lanes into `clone`'s vault.
+
+    `forward` holds the letters for other members, each with its recipient. Their payloads stay
+    on the server until `finish`.
+    """
+
+    trip: Trip
+    clone: Clone
+    office: Postmaster
+    forward: list[tuple[Letter, str]] = field(default_factory=list)
+    _unfinished: list[api.Waiting] = field(default_factory=list)
+
+    async def collect(self) -> None:
+        """Deliver our own letters to the store, quarantine bad payloads, and gather the rest."""
+        key = await trio.to_thread.run_sync(enum_key, self.clone, self.office)
+        lanes = {lane.anchor: lane for lane in self.office.lanes}
+        async with api.connect(self.office.url, self.clone.vault_id) as server:
+            # Any other lane is another postmaster's to empty.
+            ours = [one for one in await server.waiting(key) if anchor_of(one.token) in lanes]
+            if not ours:
+                return
+            keystore = keys.Keystore(Path(self.office.keystore))
+            private = await trio.to_thread.run_sync(keystore.decryption_key, self.office.key)
+            for token, file_ids in _by_lane(ours).items():
+                for start in range(0, len(file_ids), api.BATCH):
+                    payloads = await server.fetch(key, token, file_ids[start : start + api.BATCH])
+                    done = await self._deliver(token, lanes[anchor_of(token)], payloads, private)
+                    await server.mark_processed(key, token, done)
+
+    async def finish(self) -> None:
+        """Call this once `forward` is on the vault's server."""
+        if self._unfinished:
+            key = enum_key(self.clone, self.office)
+            async with api.connect(self.office.url, self.clone.vault_id) as server:
+                for token, file_ids in _by_lane(self._unfinished).items():
+                    await server.mark_processed(key, token, file_ids)
+
+    async def _deliver(
+        self, token: str, lane: Lane, payloads: dict[str, bytes], private: rsa.RSAPrivateKey
+    ) -> list[str]:
+        """Returns the ids of the payloads that need nothing more."""
+        trip = self.trip
+        letters = await trio.to_thread.run_sync(self._open, lane, payloads, private)
+        own = [(one, to) for one in letters.values() for to in one.to if to in trip.addresses]
+        trip.received += await incoming.receive(trip.queue, trip.site, own)
+        emit("lane.collected", site=trip.site.name, payloads=len(payloads))
+        done = list(payloads)
+        for file_id, letter in letters.items():
+            if others := [(letter, to) for to in letter.to if to not in trip.addresses]:
+                self.forward += others
+                self._unfinished.append(api.Waiting(token, file_id))
+                done.remove(file_id)
+        return done
+
+    def _open(
+        self, lane: Lane, payloads: dict[str, bytes], private: rsa.RSAPrivateKey
+    ) -> dict[str, Letter]:
+        signer = keys.parse_bundle(lane.bundle, f"The key of {lane.sender}").sign
+        letters = {}
+        for file_id, data in payloads.items():
+            try:
+                data = envelope.unseal(data, private, signer)
+                letters[file_id] = self._admit(lane, data)
+            except RelayError as error:
+                source = f"{file_id} in the lane of {lane.sender}"
+                self.trip.quarantine.add(source, self.trip.held.hide(error.message), data)
+        return letters
+
+    def _admit(self, lane: Lane, data: bytes) -> Letter:
+        if lane.revoked:
+            raise RelayError("revoked", "its lane was revoked before it was collected")
+        letter = door.admit(data, lane.sender, lane.recipients)
+        incoming.check_sender(letter, self.trip.site)
+        if set(letter.to) - set(self.trip.addresses):
+            text = f"{data.decode(errors='replace')}\n{letter.subject}\n{letter.body}"
+            if kind := self.trip.held.find(text):
+                raise RelayError("credential", f"it holds {kind}, which must not enter the vault")
+        return letter
+
+
+def _by_lane(entries: Iterable[api.Waiting]) -> dict[str, list[str]]:
+    lanes: dict[str, list[str]] = {}
+    for entry in entries:
+        lanes.setdefault(entry.token, []).append(entry.file_id)
+    return lanes

@@ -1,0 +1,103 @@
+"""Our mail to a site's peers: what is still to go, and recording how far it has got."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from pibmo_relay.model.layout import is_peer
+from pibmo_relay.model.message import Header, Message
+from pibmo_relay.model.roster import Site
+from pibmo_relay.sites.render import render
+from pibmo_relay.sites.secrets import Held
+from pibmo_relay.sites.threads import references
+from pibmo_relay.sites.vault.zone import slug
+from pibmo_relay.store.queries import PeerState, Queries
+from pibmo_relay.store.transaction import Transaction
+from pibmo_relay.sync.queue import FlushQueue
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    """One message for one `peer`, from our address `sender`. `data` is its `.eml` file."""
+
+    id: str
+    peer: str
+    sender: str
+    title: str
+    data: bytes
+
+
+class Fact(NamedTuple):
+    """That the message `id` has got as far as `state` with `peer`."""
+
+    id: str
+    peer: str
+    state: PeerState
+
+
+@dataclass
+class Backlog:
+    """`ready` can go now, oldest first. `held_back` says why each of the others cannot."""
+
+    ready: list[Outgoing] = field(default_factory=list)
+    held_back: list[str] = field(default_factory=list)
+
+
+def in_state(q: Queries, site: Site, state: PeerState) -> list[tuple[Header, str]]:
+    """Each message and peer of `site` that has got exactly as far as `state`, oldest first."""
+    # A peer that a merge of two rosters has listed twice is still served by one route.
+    peers = [
+        peer
+        for peer in dict.fromkeys(site.peers)
+        if (q.snapshot.roster.site_of(peer) or site).name == site.name
+    ]
+    found = [(message, peer) for peer in peers for message in q.for_peer(peer, state)]
+    return sorted(found, key=lambda pair: pair[0].date)
+
+
+def backlog(q: Queries, site: Site, held: Held, *, singly: bool) -> Backlog:
+    """The unsent mail. `singly` names one recipient in each letter, as a lane's door expects."""
+    result = Backlog()
+    for header, peer in in_state(q, site, "unsent"):
+        message = q.find(header.id)
+        sender = site.addresses.get(message.sender)
+        if sender is None:
+            why = f"Give {message.sender} an address with `site add {site.name} --as ROLE=ADDRESS`"
+        # It was screened when it was sent, but perhaps on a machine that holds other secrets.
+        elif kind := held.find_in(message):
+            why = f"It holds {kind}. Remove it with `purge {message.id}`"
+        else:
+            to, cc = ([peer], []) if singly else _addressees(message, site)
+            parents = references(q, message)
+            title = slug(message.subject, reply=bool(parents))
+            data = render(message, sender, to, cc, parents)
+            result.ready.append(Outgoing(message.id, peer, sender, title, data))
+            continue
+        result.held_back.append(f"The message {message.id} to {peer} is held back. {why}.")
+    return result
+
+
+async def record(queue: FlushQueue, facts: Iterable[Fact]) -> None:
+    """Commit `facts`. Call this only once the other site's server has confirmed them."""
+    facts = list(facts)
+
+    def mark(tx: Transaction) -> None:
+        now = datetime.now(UTC)
+        for fact in facts:
+            tx.mark(fact.peer, fact.id, fact.state, now, tx.snapshot.volumes[-1])
+
+    if facts:
+        await queue.commit(mark)
+
+
+def _addressees(message: Message, site: Site) -> tuple[list[str], list[str]]:
+    """To and Cc, without those whom the site does not know."""
+
+    def known(names: tuple[str, ...]) -> list[str]:
+        addresses = (name if is_peer(name) else site.addresses.get(name) for name in names)
+        there = {*site.peers, *site.addresses.values()}
+        return list(dict.fromkeys(a for a in addresses if a is not None and a in there))
+
+    to, cc = known(message.to), known(message.cc)
+    return (to, cc) if to else (cc, [])

@@ -1,0 +1,109 @@
+"""The flush queue's routes to other sites."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import trio
+
+from pibmo_relay.events import emit
+from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.roster import Site
+from pibmo_relay.model.text import count
+from pibmo_relay.sites import outgoing
+from pibmo_relay.sites.lane import sender
+from pibmo_relay.sites.settings import LaneRoute, Settings, VaultRoute
+from pibmo_relay.sites.trip import Trip
+from pibmo_relay.sites.vault import checkin
+from pibmo_relay.sync.queue import FlushQueue
+
+_MAX_PROBLEMS = 3
+
+
+@dataclass(frozen=True)
+class RouteReport:
+    """What one flush did for one site. Counts are of letters: one for each message and peer.
+
+    Unsent mail is `pending` if this machine has the route, and otherwise waits `elsewhere`.
+    """
+
+    site: str
+    sent: int = 0
+    received: int = 0
+    pending: int = 0
+    elsewhere: int = 0
+    error: str | None = None
+
+
+async def carry(queue: FlushQueue, *, timeout: float) -> list[RouteReport]:
+    """Use every route at once, for `timeout` seconds at most. A failure is in its site's report."""
+    sites = await _sites(queue)
+    reports: dict[str, RouteReport] = {}
+
+    async def use(site: Site) -> None:
+        reports[site.name] = await carry_site(queue, site, timeout=timeout)
+
+    async with trio.open_nursery() as nursery:
+        for site in sites:
+            nursery.start_soon(use, site)
+    return [reports[site.name] for site in sites]
+
+
+async def carry_site(queue: FlushQueue, site: Site, *, timeout: float) -> RouteReport:
+    """As `carry`, for one site."""
+    is_here = Settings(queue.store.state_dir).path(site.name).exists()
+    trip = Trip.begin(queue, site)
+    with trip.attempt("The route", timeout):
+        match trip.settings.load(site.name):
+            case VaultRoute() as vault:
+                await checkin.check_in(trip, vault, timeout)
+            case LaneRoute() as lane:
+                await sender.send(trip, lane)
+    unsent = len(await queue.query(lambda q: outgoing.in_state(q, site, "unsent")))
+    problems = list(dict.fromkeys(trip.problems))
+    if len(problems) > _MAX_PROBLEMS + 1:
+        problems[_MAX_PROBLEMS:] = [f"And {count(len(problems) - _MAX_PROBLEMS, 'more problem')}."]
+    emit("route.finished", site=site.name, sent=trip.sent, received=trip.received, unsent=unsent)
+    pending, elsewhere = (unsent, 0) if is_here else (0, unsent)
+    error = " ".join(problems) or None
+    return RouteReport(site.name, trip.sent, trip.received, pending, elsewhere, error)
+
+
+async def dry_run(queue: FlushQueue, out: Path) -> list[Path]:
+    """Write what a flush would send under `out/<site>/`, and return those files.
+
+    This uses no network, so it takes each vault as last pulled. `out` must be new or empty.
+    """
+    files: dict[Path, bytes] = {}
+    for site in await _sites(queue):
+        trip = Trip.begin(queue, site)
+        planned: dict[str, bytes] = {}
+        match trip.settings.load(site.name):
+            case VaultRoute() as vault:
+                planned = await checkin.preview(trip, vault)
+            case LaneRoute():
+                planned = await sender.preview(trip, out / site.name)
+            case None:
+                trip.problems.append(f"This machine has no route to the site {site.name!r}.")
+        for problem in trip.problems:
+            queue.store.notify(problem)
+        files |= {out / site.name / path: data for path, data in planned.items()}
+    await trio.to_thread.run_sync(_write_preview, out, files)
+    return sorted(files)
+
+
+def _write_preview(out: Path, files: dict[Path, bytes]) -> None:
+    try:
+        if out.exists() and any(out.iterdir()):
+            raise RelayError("bad_folder", f"{out} is not empty. Name a new folder.")
+        if any((folder / ".sg_vault").exists() for folder in out.resolve().parents):
+            raise RelayError("bad_folder", f"{out} is inside a vault clone. Name another folder.")
+        out.mkdir(parents=True, exist_ok=True)
+        for path, data in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+    except OSError as error:
+        raise RelayError("bad_folder", f"Cannot write to {out}: {error.strerror}.") from None
+
+
+async def _sites(queue: FlushQueue) -> list[Site]:
+    return await queue.call(lambda: list(queue.store.snapshot().roster.sites.values()))

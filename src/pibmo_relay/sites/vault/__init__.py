@@ -1,0 +1,1 @@
+"""The vault route: Email-FS-lite folders in a shared sgit vault."""
