@@ -1,7 +1,7 @@
 """Finding the store from where a command runs. Standard library only, since hooks start here."""
 
 import os
-import shlex
+import re
 from collections.abc import Iterator
 
 from pibmo_relay.model.errors import RelayError
@@ -9,14 +9,19 @@ from pibmo_relay.model.text import decode_file
 
 CONFIG_ENV = os.path.join(".relay", "config.env")
 
+_VARIABLE = r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})"
+_PIECE = rf"""'[^']*'|"(?:\\.|{_VARIABLE}|[^"\\$`])*"|\\.|{_VARIABLE}|[^\s'"\\$`;&|<>()]"""
+_LINE = (
+    rf"[ \t]*(?:(?:export[ \t]+)?(?P<name>[A-Za-z_]\w*)=(?P<word>(?:{_PIECE})*))?"
+    r"[ \t]*(?:(?<!\S)#.*)?"
+)
+
 
 def find_store(given: str | os.PathLike[str] | None = None) -> str:
     """The given folder, else RELAY_STORE_DIR, else the one in `.relay/config.env`, else `.`."""
     chosen = given or os.environ.get("RELAY_STORE_DIR")
     if not chosen and (config := find_config(os.getcwd())):
-        chosen = read_config(config).get("RELAY_STORE_DIR")
-        if not chosen:
-            raise RelayError("bad_config", f"{config} does not set RELAY_STORE_DIR.")
+        chosen = configured_store(config)
     return os.path.abspath(os.path.expanduser(chosen or "."))
 
 
@@ -26,19 +31,65 @@ def find_config(folder: str) -> str | None:
     return next(filter(os.path.isfile, candidates), None)
 
 
-def read_config(path: str) -> dict[str, str]:
-    """The `NAME=value` lines of a config.env, unquoted as a shell would, with nothing expanded."""
-    with open(path, "rb") as file:
-        text = decode_file(file.read(), path)
-    try:
-        words = shlex.split(text, comments=True)
-    except ValueError as error:
-        raise RelayError("bad_config", f"{path}: {error}. Run pibmo-relay-install.") from None
-    if stray := [word for word in words if "=" not in word[1:] and word != "export"]:
+def configured_store(config: str) -> str:
+    """The store that a config.env names. A relative path starts at its checkout's root."""
+    store = read_config(config).get("RELAY_STORE_DIR")
+    if not store:
         raise RelayError(
-            "bad_config", f'{path}: {stray[0]!r} is not NAME="value". Quote paths with spaces.'
+            "bad_config",
+            f"{config} does not set RELAY_STORE_DIR. Run `pibmo-relay-install --store DIR`.",
         )
-    return dict(word.split("=", 1) for word in words if word != "export")
+    return os.path.normpath(os.path.join(os.path.dirname(os.path.dirname(config)), store))
+
+
+def read_config(path: str) -> dict[str, str]:
+    """The variables that a config.env sets. Raises RelayError if it cannot be read."""
+    try:
+        with open(path, "rb") as file:
+            return parse_config(decode_file(file.read(), path), path)
+    except OSError as error:
+        raise RelayError("bad_config", f"Cannot read {path}: {error.strerror}.") from None
+
+
+def parse_config(text: str, name: str) -> dict[str, str]:
+    """`NAME=value` lines as a shell reads them: with quotes, backslashes, `~` and `$NAME`.
+
+    Raises RelayError for anything more, such as `$(...)`, since a guess could name another store.
+    """
+    values: dict[str, str] = {}
+    for number, line in enumerate(text.replace("\r", "").split("\n"), 1):
+        match = re.fullmatch(_LINE, line, re.ASCII)
+        if match is None:
+            raise RelayError(
+                "bad_config",
+                f'{name}, line {number}: expected NAME="value", with no spaces outside the quotes '
+                "and no command.",
+            )
+        if match["name"]:
+            values[match["name"]] = _expand(match["word"], {**os.environ, **values})
+    return values
+
+
+def _expand(word: str, variables: dict[str, str]) -> str:
+    def in_quotes(match: re.Match[str]) -> str:
+        return match[1] or variables.get(match[2] or match[3], "")
+
+    def unquote(match: re.Match[str]) -> str:
+        piece = match[0]
+        if piece[0] == "'":
+            return piece[1:-1]
+        if piece[0] == "\\":
+            return piece[1]
+        return re.sub(
+            rf'\\([$`"\\])|{_VARIABLE}',
+            in_quotes,
+            piece[1:-1] if piece[0] == '"' else piece,
+            flags=re.ASCII,
+        )
+
+    home = re.match(r"~[\w.-]*(?=/|$)|", word)
+    assert home is not None
+    return os.path.expanduser(home[0]) + re.sub(_PIECE, unquote, word[home.end() :], flags=re.ASCII)
 
 
 def _roots(folder: str) -> Iterator[str]:

@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -10,38 +12,38 @@ from pibmo_relay.mailbox.flushing import flush
 from pibmo_relay.mailbox.results import Flushed
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.roster import Roster
+from pibmo_relay.model.roster_merge import merge_rosters
 from pibmo_relay.store import refs
 from pibmo_relay.store.adopt import check_roster_change, open_store
 from pibmo_relay.store.clone import Notify, Store
 from pibmo_relay.store.create import create_repository, name_branch, name_remote, start_history
+from pibmo_relay.store.failures import explained
 from pibmo_relay.store.transaction import Transaction
 from pibmo_relay.sync.joining import check_remote, fetch_store
 from pibmo_relay.sync.policy import Policy
 from pibmo_relay.sync.queue import open_queue
 
+Amend = Callable[[Roster], Roster]
+Action = Literal["created", "joined", "updated", "unchanged"]
+
 
 class InstalledStore(NamedTuple):
-    """`flushed` says whether the store, with any change of roster, has reached its remote."""
+    """`flushed` says whether the store has reached its remote. It is None after a dry run."""
 
     path: Path
-    action: Literal["created", "joined", "updated", "unchanged"]
+    action: Action
     roster: Roster
-    flushed: Flushed
+    flushed: Flushed | None
 
 
 def is_store(path: Path) -> bool:
     """Whether there is a repository at `path` to update, as against a store to create."""
-    return (path / ".git").exists()
+    return os.path.exists(path / ".git")
 
 
-def check_outside(store: Path, repo: Path | None) -> None:
-    """Refuse a store in the product repo, where mail would be committed to the product."""
-    if repo is not None and store.resolve().is_relative_to(repo.resolve()):
-        raise RelayError(
-            "store_in_repo",
-            f"The store {store} is inside the product repo {repo}. "
-            f"Choose a folder outside it, such as {repo}-mail.",
-        )
+def current_roster(path: Path, notify: Notify) -> Roster | None:
+    """This clone's roster, or None if there is no store yet or its team.json is damaged."""
+    return open_store(path, notify).snapshot().sound_roster if is_store(path) else None
 
 
 async def install_store(
@@ -51,23 +53,27 @@ async def install_store(
     remote_url: str | None,
     notify: Notify,
     policy: Policy | None = None,
+    amend: Amend = lambda roster: roster,
+    dry_run: bool = False,
 ) -> InstalledStore:
     """Create the store at `path`, or join the one at `remote_url`, or update what is there.
 
     On an existing store `roster` replaces the current one, in one commit. On joining, or on
-    adding a remote, it is merged with the remote's. Raises RelayError, leaving no half-made store.
+    adding a remote, it is merged with the remote's. `amend` has the last word on the result, and
+    may raise to refuse it. Raises RelayError, leaving no half-made store.
     """
     policy = policy or Policy()
     if roster:
         roster.check_topology()
     url = remote_url and _absolute(remote_url)
-    if is_store(path):
-        action = await _update(path, roster, url, notify, policy)
-    else:
-        action = await _create(path, roster, url, notify, policy)
-    async with open_queue(path, notify, policy) as queue:
-        flushed = await flush(queue, policy.timeout)
-        installed = await queue.call(lambda: queue.store.snapshot().roster)
+    step = _update if is_store(path) else _create
+    with explained(path):
+        action, installed = await step(path, roster, url, notify, policy, amend, dry_run)
+    flushed = None
+    if not dry_run:
+        async with open_queue(path, notify, policy) as queue:
+            flushed = await flush(queue, policy.timeout)
+            installed = await queue.call(lambda: queue.store.snapshot().roster)
     installed.check_topology()
     for problem in installed.problems:
         notify(problem)
@@ -75,32 +81,51 @@ async def install_store(
 
 
 async def _create(
-    path: Path, roster: Roster | None, url: str | None, notify: Notify, policy: Policy
-) -> Literal["created", "joined"]:
+    path: Path,
+    roster: Roster | None,
+    url: str | None,
+    notify: Notify,
+    policy: Policy,
+    amend: Amend,
+    dry_run: bool,
+) -> tuple[Action, Roster]:
+    _check_vacant(path)
     # Made beside its place and moved in whole, so that a failed or killed install leaves nothing.
-    if os.path.lexists(path) and (not os.path.isdir(path) or os.listdir(path)):
-        raise RelayError("not_a_store", f"{path} is not a store and is not empty. Choose another.")
-    scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    beside = Path(tempfile.gettempdir()) if dry_run else _nearest_folder(path)
+    scratch = beside / f".{path.name}.{os.urandom(4).hex()}"
     try:
         store = create_repository(scratch, notify)
         tip = await fetch_store(store, url, roster, policy) if url else None
-        if tip is None and roster is None:
+        if tip:
+            start_history(store, tip, roster)
+            with store.transaction() as tx:
+                tx.set_roster(amend(tx.snapshot.roster))
+        elif roster:
+            start_history(store, None, amend(roster))
+        else:
             raise RelayError(
                 "no_roster",
                 "There is no store to join there yet. Give a roster with --config or --members.",
             )
-        start_history(store, tip, roster)
-        _name_things(store, url, None)
-        os.makedirs(path, exist_ok=True)
-        os.rename(store.git_dir, path / ".git")
+        result = store.snapshot().roster
+        if not dry_run:
+            _name_things(store, url, None)
+            os.makedirs(path, exist_ok=True)
+            os.rename(store.git_dir, path / ".git")
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-    return "created" if tip is None else "joined"
+    return "created" if tip is None else "joined", result
 
 
 async def _update(
-    path: Path, roster: Roster | None, url: str | None, notify: Notify, policy: Policy
-) -> Literal["updated", "unchanged"]:
+    path: Path,
+    roster: Roster | None,
+    url: str | None,
+    notify: Notify,
+    policy: Policy,
+    amend: Amend,
+    dry_run: bool,
+) -> tuple[Action, Roster]:
     store = open_store(path, notify)
     before = store.snapshot().sound_roster
     if roster:
@@ -109,25 +134,48 @@ async def _update(
     is_new_url = url is not None and url != store.fetch_url(wanted.remote)
     if url and is_new_url:
         await check_remote(store, url, wanted, policy)
+    if dry_run:
+        wanted = amend(wanted)
+        return "updated" if wanted != before or is_new_url else "unchanged", wanted
 
-    def plan(tx: Transaction) -> bool:
-        if roster:
+    def plan(tx: Transaction) -> tuple[bool, Roster]:
+        latest, merged = tx.snapshot.sound_roster, wanted
+        if latest:
             # As an edit of what this clone had, so that it undoes nobody else's newer edit.
-            tx.set_roster(roster, before)
-        return bool(tx.files)
+            merged, clashes = merge_rosters(before, wanted, latest)
+            if clashes:
+                notify(f"A teammate's newer change stands in place of: {', '.join(clashes)}.")
+        merged = amend(merged)
+        tx.set_roster(merged)
+        return bool(tx.files), merged
 
     async with open_queue(path, notify, policy) as queue:
         if before and store.ref(refs.BASE):
             await queue.fetch()
-        changed, _ = await queue.commit(plan)
+        (changed, result), _ = await queue.commit(plan)
         await queue.call(lambda: _name_things(queue.store, url, before))
-    return "updated" if changed or is_new_url else "unchanged"
+    return "updated" if changed or is_new_url else "unchanged", result
+
+
+def _check_vacant(path: Path) -> None:
+    if os.path.lexists(path) and (not path.is_dir() or any(path.iterdir())):
+        raise RelayError(
+            "not_a_store", f"{path} is not a store and is not empty. Choose another with --store."
+        )
+
+
+def _nearest_folder(path: Path) -> Path:
+    """Where to build a store that is to be moved to `path`, which has to be on its file system."""
+    path = path.resolve()
+    if path.is_dir() and (path.is_mount() or not os.access(path.parent, os.W_OK)):
+        return path
+    return next(folder for folder in path.parents if folder.is_dir())
 
 
 def _name_things(store: Store, url: str | None, before: Roster | None) -> None:
     roster = store.snapshot().roster
-    name_remote(store, roster.remote, url, before and before.remote)
-    name_branch(store, roster, before and before.branch)
+    name_remote(store, roster.remote, url, before.remote if before else None)
+    name_branch(store, roster, before.branch if before else None)
 
 
 def _absolute(url: str) -> str:

@@ -1,0 +1,21 @@
+"""`pibmo-relay hook` after global options. As the first argument it bypasses typer, for speed."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from pibmo_relay.cli.session import current
+
+
+def hook(
+    ctx: typer.Context,
+    event: Annotated[
+        Literal["start", "prompt", "tool", "stop"] | None,
+        typer.Argument(help="By default, the event that the JSON on stdin names."),
+    ] = None,
+) -> None:
+    """Tell an agent about its mail. The installer registers this as a hook."""
+    from pibmo_relay.hooks.entry import run
+
+    session = current(ctx)
+    run(event, session.store and str(session.store), session.role)

@@ -1,0 +1,1 @@
+"""Telling an agent about its mail, from the hooks of the program that runs it."""

@@ -1,0 +1,1 @@
+"""The Relay API as tools for an agent, over the Model Context Protocol."""
