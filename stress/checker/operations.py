@@ -115,8 +115,7 @@ def pushes(branch: Branch, history: History) -> Iterator[Violation]:
         if entry.outcome.delivery == "pushed":
             tips = [entry.tip, *(undo.tip for undo in history.rewinds if undo.at < entry.end)]
             for fact in _effects(entry):
-                # Mail that was read before is not marked again, so this write did not owe that.
-                if fact.what != "read" and not any(branch.had(fact, tip) for tip in tips):
+                if not any(branch.had(fact, tip) for tip in tips):
                     yield Violation(
                         "not-pushed", f"{fact} was not on the branch at {entry.end:.3f} s"
                     )

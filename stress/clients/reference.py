@@ -23,7 +23,6 @@ class ReferenceLoop:
     """Sends from one ordinary clone, which it must have to itself. It keeps one flat volume."""
 
     store: Path
-    backoff: float = BACKOFF_SECONDS
 
     @classmethod
     def open(cls, store: Path, *_: object) -> AbstractAsyncContextManager[Self]:
@@ -54,7 +53,7 @@ class ReferenceLoop:
 
     async def deliver(self) -> tuple[bool, int]:
         """Returns whether the clone's commits reached the branch, and the rounds it took."""
-        first_wait = self.backoff / (2 ** (TRIES - 1) - 1)
+        first_wait = BACKOFF_SECONDS / (2 ** (TRIES - 1) - 1)
         for lost in range(TRIES):
             if lost:
                 await trio.sleep(first_wait * 2 ** (lost - 1) * random.uniform(0.5, 1.5))

@@ -73,6 +73,8 @@ async def truncate_object(stage: Stage) -> None:
     listed = await remote.git("rev-list", "--objects", base, "--not", f"{base}^@") or ""
     objects = [line.partition(" ") for line in listed.splitlines()]
     stage.rng.shuffle(objects)
+    if stage.rng.random() < 0.6:  # The commit and its root tree, which every command needs.
+        objects.sort(key=lambda found: bool(found[2]))
     for oid, _, name in objects:
         path = store / ".git/objects" / oid[:2] / oid[2:]
         with suppress(FileNotFoundError):
