@@ -9,9 +9,11 @@ from typing import NamedTuple, TypeVar
 
 from pibmo_relay.mailbox.status import Receipt, Status, receipts, status
 from pibmo_relay.mailbox.views import Mailbox
+from pibmo_relay.model.layout import is_peer
 from pibmo_relay.model.message import Header, Message
 from pibmo_relay.model.roster import Member, Roster
 from pibmo_relay.model.threads import thread_order
+from pibmo_relay.sites.render import message_id
 from pibmo_relay.store import overview
 from pibmo_relay.store.queries import Queries
 
@@ -57,12 +59,16 @@ class Seat(NamedTuple):
 
 
 class Letter(NamedTuple):
-    """A message, with how many characters of its body and how many recipients were cut off."""
+    """A message, with how many characters of its body and how many recipients were cut off.
+
+    `origin` is the Message-ID of mail from another site.
+    """
 
     message: Message
     receipts: list[Receipt]
     body_cut: int
     recipients_cut: int
+    origin: str | None
 
 
 class Thread(NamedTuple):
@@ -109,7 +115,7 @@ class Briefing(NamedTuple):
 def gather(
     mailbox: Mailbox, since: datetime | None = None, now: datetime | None = None
 ) -> Briefing:
-    """Read the local copy. The page is drawn in the time zone of `now`, by default this machine's."""
+    """Read the local copy. Times are shown in the zone of `now`, by default this machine's."""
     moment = now or datetime.now(UTC).astimezone()
     state = status(mailbox)
 
@@ -117,7 +123,7 @@ def gather(
         debts = overview.debts(q)
         requests, requests_total = overview.open_requests(q, MAX_REQUESTS)
         wanted = overview.recent_threads(q, since, MAX_MESSAGES)
-        linked = [message.thread for message in (*state.queued, *reversed(requests))]
+        linked = [message.thread for message in (*reversed(requests), *state.queued)]
         return Briefing(
             now=moment,
             since=since,
@@ -216,6 +222,7 @@ def _letter(mailbox: Mailbox, q: Queries, whole: Message) -> Letter:
         receipts(mailbox, q, message).receipts,
         body_cut=len(whole.body) - len(message.body),
         recipients_cut=len(whole.recipients) - len(message.recipients),
+        origin=message_id(message) if is_peer(message.sender) else None,
     )
 
 

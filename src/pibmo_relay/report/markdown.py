@@ -22,7 +22,7 @@ _LINK = re.compile(r"https?://(?:[^/?#]*@)?([^/?#]+)|mailto:([^?]+)", re.IGNOREC
 
 class _MailMarkdown(MarkdownIt):
     def validateLink(self, url: str) -> bool:
-        """Any other link stays as it was typed. A relative one would lead into the reader's disk."""
+        """Any other link stays as typed: a relative one would lead into the reader's disk."""
         return _LINK.match(url) is not None
 
 

@@ -54,7 +54,7 @@ def _environment(briefing: Briefing) -> Environment:
     site_names = {peer: site.name for site in roster.sites.values() for peer in site.peers}
 
     def sites(message: Header) -> str:
-        """The sites that a message touches. `.` stands for ours alone: no site can have that name."""
+        """The sites that a message touches, or `.`, which names no site, for ours alone."""
         peers = list(filter(is_peer, (message.sender, *message.recipients)))
         return " ".join({site_names.get(peer, ""): None for peer in peers}) if peers else "."
 

@@ -1,0 +1,123 @@
+"""The page as a file, and the command that writes it."""
+
+import os
+import re
+import time
+from dataclasses import replace
+
+from pibmo_relay.model.message import MAX_BODY
+from pibmo_relay.report.page import MAX_BYTES, render
+from tests.report.office import PEER, Past, briefing_of, office
+from tests.support import Team, roster_of
+
+
+def words(page):
+    return " ".join(re.sub(r"(?s)<(script|style)>.*?</\1>|<[^>]*>", " ", page).split())
+
+
+def test_the_command_needs_no_role_fetches_first_and_marks_nothing(team, cli, tmp_path):
+    store, out = team.builder.store, tmp_path / "my café" / "page.html"
+    out.parent.mkdir()
+    team.lead.send("builder", "Überprüfen", type="request")
+    files = team.files()
+
+    assert cli("report", "--store", store, "--out", out, "--offline", "--json").json == {
+        "path": str(out),
+        "bytes": out.stat().st_size,
+        "open_requests": 0,
+    }
+    assert "(1 open request)" in cli("report", "--store", store, "--out", out).stdout
+    assert "Überprüfen lead waits on builder unread" in words(out.read_text(encoding="utf-8"))
+    assert team.files() == files
+    assert team.builder.do("list", unread=True).total == 1
+
+
+def test_since_and_stdout(team):
+    team.lead.send(subject="Long ago")
+    page = words(team.lead.cli("report", "--out", "-", "--since", "2999-01-01").stdout)
+    assert "There is no mail since" in page
+    assert "Long ago" not in page
+
+
+def test_bad_options_get_one_clear_error(team, tmp_path):
+    missing = team.lead.cli("report", "--out", tmp_path / "no" / "page.html", expect=1)
+    assert "Cannot write" in missing.stderr
+    assert "7d" in team.lead.cli("report", "--out", "a", "--since", "soon", expect=2).stderr
+    assert "stdout" in team.lead.cli("report", "--out", "-", "--json", expect=2).stderr
+
+
+def test_a_page_made_after_a_failed_fetch_says_so(team):
+    lead = team.lead
+    team.remote.rename(team.root / "gone.git")
+    os.utime(lead.store / ".git/relay/fetched", (time.time() - 7300,) * 2)
+    ran = lead.cli("report", "--out", "-")
+    assert "Could not fetch" in ran.stderr
+    assert "last fetched 2 h earlier, so newer mail may be missing" in words(ran.stdout)
+
+
+def test_an_empty_local_store(team):
+    page = words(render(briefing_of(team.member("lead", remote=False))))
+    for expected in ("a local store", "Nobody is waiting", "No mail to show", "never"):
+        assert expected in page
+
+
+def test_other_sites_show_their_state_and_message_id(tmp_path):
+    seen = briefing_of(office(tmp_path))
+    asked = next(r.message for r in seen.requests if PEER in r.message.to)
+    page = words(render(seen))
+    assert f"{PEER} delivered &lt;{asked.id}@pibmo-relay.invalid&gt;" in page
+    assert "imported as &lt;sandbox-window@payments.example&gt;" in page
+
+
+def test_archiving_changes_nothing_on_the_page(lead):
+    def page():
+        lead.do("flush")
+        return render(briefing_of(lead))
+
+    with Past(lead) as past:
+        asked = past.ask(5, "lead", "backend", "Please")
+        past.mark(4, "backend", asked)
+    before = page()
+    with Past(lead) as past:
+        past.mark(1, "backend", asked, "archived")
+    assert page() == before
+    assert "archive" not in words(before)
+
+
+def test_the_page_stays_small_and_says_what_it_left_out(tmp_path):
+    roles = [f"{'r' * 60}{n:03d}" for n in range(230)]
+    lead = Team(tmp_path, roster_of(*roles)).member(roles[0], remote=False)
+    with Past(lead) as past:
+        huge = past.ask(1, roles[0], " ".join(roles[1:]), "'" * 998, '"' * MAX_BODY)
+        for n in range(45):
+            past.reply(1 - n / 100, roles[n + 1], huge, '"' * 12_000)
+        for n in range(105):
+            past.ask(2 + n, roles[n], " ".join(roles[-100:]), "'" * 998, '"' * 4000)
+    page = render(briefing_of(lead))
+
+    assert MAX_BYTES * 0.9 < len(page.encode()) < MAX_BYTES
+    shown = page.count("<article")
+    for said in (
+        f"Showing {shown} of 151 messages; {151 - shown} left out",
+        f"{MAX_BODY - 12_000:,} more characters left out",
+        "129 more recipients left out",
+        "6 messages left out here",
+        "6 older requests left out",
+        "30 more members left out",
+    ):
+        assert said in words(page)
+    assert set(re.findall(r'href="#(m-.*?)"', page)) <= set(re.findall(r'id="(m-.*?)"', page))
+
+
+def test_header_values_that_no_client_would_send_are_cut_and_escaped(lead):
+    with Past(lead) as past:
+        past.send(1, "lead", "backend", "Hello")
+    seen = briefing_of(lead)
+    (letter,) = seen.threads[0].letters
+    text = '"><i>\u202e' * 20_000
+    message = replace(letter.message, subject=text, type=text, priority=text)
+    seen.threads[0].letters[0] = letter._replace(message=message)
+    page = render(seen)
+    assert "<i>" not in page
+    assert "\u202e" not in page
+    assert len(page) < 50_000
