@@ -85,7 +85,10 @@ def hook(bench: Bench) -> None:
 
     with bench.clones(bench.large) as (clone,):
         clone.run("hook", stdin=event("SessionStart"))
-        rivals = {"hook": nothing_new, "python": partial(run, sys.executable, "-c", "pass")}
+        rivals: dict[str, Callable[[], Sample]] = {
+            "hook": nothing_new,
+            "python": partial(run, sys.executable, "-c", "pass"),
+        }
         found = interleave(rivals, 4 * bench.repeats)
     measure = "A mid-turn hook with nothing new, against `python -c pass`"
     _hold(bench, "hook", measure, found["hook"], found["python"], "at most", 5)

@@ -84,12 +84,9 @@ def _flatten(source: Path, flat: Path) -> None:
     files.sort(key=lambda line: line.partition("\t")[2])
     files.append(f"100644 blob {version}\t{layout.VERSION_FILE}\n")
     git(flat, "update-index", "--index-info", stdin="\n".join(files).encode())
-    git(
-        flat,
-        "update-ref",
-        BRANCH,
-        git(flat, "commit-tree", "-m", "Record", git(flat, "write-tree")),
-    )
+    identity = ("-c", "user.name=Stress", "-c", "user.email=stress@example.invalid")
+    commit = git(flat, *identity, "commit-tree", "-m", "Record", git(flat, "write-tree"))
+    git(flat, "update-ref", BRANCH, commit)
     (flat / "index").unlink()
     git(flat, "repack", "-adq")
     alternates.unlink()

@@ -160,7 +160,9 @@ OPERATIONS = (
     Operation("flush", "flush", ("flush", {}), None, _one_queued),
     Operation("send-1mib", SEND, _SEND, _SEND, _large_body),
     Operation("read-1mib", *_READ, _arrive_large),
-    Operation("purge", "purge {id}", ("purge", {"message_id": "{id}"}), None, _arrive),
+    Operation(
+        "purge", "purge {id}", ("purge", {"message_id": "{id}"}), None, _arrive, notice="history"
+    ),
 )
 
 
