@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, TypedDict, TypeVar, Unpack
 
 from pibmo_relay.locate import find_store
 from pibmo_relay.mailbox.flushing import flush, rehearse
@@ -28,6 +28,9 @@ from pibmo_relay.store.transaction import Transaction
 from pibmo_relay.sync.committer import Plan
 from pibmo_relay.sync.policy import Policy
 from pibmo_relay.sync.queue import Delivery, FlushQueue, open_queue
+
+if TYPE_CHECKING:
+    from pibmo_relay.doctor.findings import Diagnosis
 
 T = TypeVar("T")
 Show = Callable[[Message], None]
@@ -237,7 +240,7 @@ class Relay:
     async def purge(self, message_id: str, *, queue: bool = False) -> Changed:
         """Remove a message from every clone's view for good. git's history still holds it."""
         found = await self._knowing_the_latest(
-            lambda: self.queue.query(lambda q: q.resolve(message_id)), offline=queue
+            lambda: self.queue.query(lambda q: q.resolve_to_purge(message_id)), offline=queue
         )
         _, delivery = await self._write(lambda tx: tx.purge(found), queue)
         return Changed(*delivery, [found])
@@ -261,6 +264,12 @@ class Relay:
     async def dry_run(self, folder: str | os.PathLike[str]) -> Rehearsed:
         """Write under `folder` exactly what a flush would send to other sites, and nothing else."""
         return await rehearse(self.queue, Path(folder))
+
+    async def doctor(self, *, fix: bool = False, offline: bool = False) -> "Diagnosis":
+        """Check the store and its set-up. With `fix`, repair what is safe to, and flush."""
+        from pibmo_relay.doctor.examine import examine
+
+        return await examine(self.queue, self._mailbox, fix=fix, offline=offline)
 
     async def _write(self, plan: Plan[T], queue: bool) -> tuple[T, Delivery]:
         value, owed = await self._knowing_the_latest(lambda: self.queue.commit(plan), offline=queue)

@@ -200,9 +200,3 @@ def pointers(header: Header, volume: int) -> Iterator[Entry]:
 def encode_pointer(header: Header) -> bytes:
     """The file that each of this message's pointers holds."""
     return f"{header.id}\n{format_date(header.date)}\n".encode()
-
-
-def is_pointer_to(data: bytes, message_id: str) -> bool:
-    """Whether `data` is a well-formed pointer file for that message."""
-    lines = data.split()
-    return len(lines) == 2 and lines[0] == message_id.encode()

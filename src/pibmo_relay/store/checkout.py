@@ -25,8 +25,15 @@ def checkout_branch(store: Store) -> str | None:
     """The ref that refreshing moves, or None while a person has taken the checkout elsewhere."""
     wanted = f"refs/heads/{store.snapshot().roster.branch}"
     busy = any((store.git_dir / name).exists() for name in _PERSON_IS_BUSY)
-    ours = store.repo.head_is_unborn or store.repo.lookup_reference("HEAD").target == wanted
+    current = store.repo.lookup_reference("HEAD").target
+    ours = store.repo.head_is_unborn or current == wanted or current == _former_branch(store)
     return wanted if ours and not busy else None
+
+
+def _former_branch(store: Store) -> str | None:
+    """The branch that the roster named when it was last checked out."""
+    roster = store.at(store.ref("HEAD")).sound_roster
+    return f"refs/heads/{roster.branch}" if roster else None
 
 
 def checkout_is_behind(store: Store) -> bool:
@@ -127,9 +134,9 @@ def _clear_locks(store: Store) -> None:
 def _move_branch(store: Store, branch: str, old: Oid | None, new: Oid | None) -> None:
     # Under the commit lock, so that nobody sees HEAD move and takes it for a person's work.
     with store.commit_lock():
-        unborn = store.repo.head_is_unborn
-        refs.move_ref(store.repo, branch, new, store.ref(branch) if unborn else old)
-        if store.repo.lookup_reference("HEAD").target != branch:
+        switching = store.repo.lookup_reference("HEAD").target != branch
+        refs.move_ref(store.repo, branch, new, store.ref(branch) if switching else old)
+        if switching:
             store.repo.set_head(branch)
         refs.move_ref(store.repo, refs.SEEN_HEAD, new, store.ref(refs.SEEN_HEAD))
     emit("checkout.moved", commit=str(new))

@@ -52,9 +52,12 @@ class Objects:
         child = tree[name]
         return self.tree(child.id) if isinstance(child, pygit2.Tree) else None
 
+    def size(self, oid: Oid) -> int:
+        return self.repo.odb.read_header(oid)[1]
+
     def read(self, oid: Oid, limit: int) -> bytes:
         """A blob's bytes. Raises ValueError, without loading it, if it is over `limit` bytes."""
-        size = self.repo.odb.read_header(oid)[1]
+        size = self.size(oid)
         if size > limit:
             raise ValueError(f"it is {size:,} bytes, over the limit of {limit:,}")
         return self._read(oid)[1]

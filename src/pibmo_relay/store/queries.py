@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.model.layout import is_peer
+from pibmo_relay.model.layout import ID, is_peer
 from pibmo_relay.model.message import Header, Message, decode_header, format_date
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.snapshot import Snapshot, load_message
@@ -78,6 +78,19 @@ class Queries:
         message = self.message(self.resolve(prefix))
         assert message is not None
         return message
+
+    def resolve_to_purge(self, prefix: str) -> str:
+        """As `resolve`, but a whole id may also be malformed, dangling or purged already."""
+        if re.fullmatch(ID, prefix) and (
+            self.db.execute("SELECT 1 FROM facts WHERE id = ?", [prefix]).fetchone()
+            or self.snapshot.is_purged(prefix)
+            or self.snapshot.locate(prefix) is not None
+        ):
+            return prefix
+        return self.resolve(prefix)
+
+    def ids(self) -> set[str]:
+        return {message_id for (message_id,) in self.db.execute("SELECT id FROM messages")}
 
     def has_address(self, address: str) -> bool:
         """Whether `address` is a peer's, or has ever had mail in a folder."""
@@ -169,10 +182,7 @@ class Queries:
         )
         (total,) = self.db.execute(f"SELECT count(*) {matches}", values).fetchone()
         best = f"SELECT n {matches} ORDER BY bm25(words, 5.0, 1.0), date DESC LIMIT :limit"
-        detail = (
-            f"SELECT head, {_READ}, snippet(words, 1, '', '', '...', 16) {matches} "
-            "AND words.rowid = :n"
-        )
+        detail = f"SELECT head, {_READ}, {_SNIPPET} {matches} AND words.rowid = :n"
         found = []
         for (n,) in self.db.execute(best, values).fetchall():
             head, read, snippet = self.db.execute(detail, values | {"n": n}).fetchone()

@@ -26,6 +26,15 @@ def load_message(objects: Objects, content: bytes | Oid, message_id: str) -> Mes
     return message
 
 
+def holds_pointer(objects: Objects, blob: Oid, message_id: str) -> bool:
+    """Whether a file is a well-formed pointer to that message."""
+    try:
+        lines = objects.read(blob, 256).split()
+    except ValueError:
+        return False
+    return len(lines) == 2 and lines[0] == message_id.encode()
+
+
 class Snapshot:
     """An unchanging view of one commit's files. With no commit, it is an empty store."""
 

@@ -17,7 +17,6 @@ from pibmo_relay.model.message import (
     Message,
     encode,
     encode_pointer,
-    is_pointer_to,
     pointers,
 )
 from pibmo_relay.model.roster import Roster
@@ -25,9 +24,7 @@ from pibmo_relay.model.roster_merge import merge_rosters
 from pibmo_relay.store.changes import Add, Change, Drop, MergeRoster, Restore
 from pibmo_relay.store.commits import write_commit
 from pibmo_relay.store.objects import Oid
-from pibmo_relay.store.snapshot import Snapshot, load_message
-
-_LIMITS = {"original": MAX_ORIGINAL, "pointer": 256, "marker": 0}
+from pibmo_relay.store.snapshot import Snapshot, holds_pointer, load_message
 
 
 class Transaction:
@@ -93,14 +90,14 @@ class Transaction:
             return False
         entry = Entry("marker", found, message_id, owner, fact, layout.marker_stamp(when))
         assert layout.parse_path(entry.path), f"not a marker's path: {entry.path}"
-        if self._earliest(entry):
-            return False
+        # A repeat still owes the first marker, which may be only queued.
+        earlier = self._earliest(entry)
         # A marker is not on the branch until its message is.
         message = Entry("message", found, message_id)
         if blob := self.snapshot.blob(message.path):
             self.asked.append(Add(message, blob))
-        self.apply([Add(entry, b"")])
-        return True
+        self.apply([Add(entry._replace(stamp=earlier or entry.stamp), b"")])
+        return not earlier
 
     def set_roster(self, roster: Roster, base: Roster | None = None) -> None:
         """Make `roster` the store's or, given the `base` it was edited from, merge that edit in."""
@@ -234,11 +231,10 @@ class Transaction:
     def _is_sound(self, add: Add) -> bool:
         if isinstance(add.content, bytes):
             return True
-        try:
-            data = self.snapshot.objects.read(add.content, _LIMITS[add.entry.kind])
-        except ValueError:
-            return False
-        return add.entry.kind != "pointer" or is_pointer_to(data, add.entry.id)
+        objects = self.snapshot.objects
+        if add.entry.kind == "pointer":
+            return holds_pointer(objects, add.content, add.entry.id)
+        return objects.size(add.content) <= (MAX_ORIGINAL if add.entry.kind == "original" else 0)
 
     def _earliest(self, marker: Entry) -> str | None:
         """The stamp of the first marker that records the same fact as `marker`."""

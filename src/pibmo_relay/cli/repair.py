@@ -1,0 +1,71 @@
+"""doctor and purge."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pibmo_relay.cli import display
+from pibmo_relay.cli.options import MessageId, Offline, PushTimeout, Queue
+from pibmo_relay.cli.outcomes import written
+from pibmo_relay.cli.session import current
+from pibmo_relay.model.text import count, inert
+
+if TYPE_CHECKING:
+    from pibmo_relay.doctor.findings import Diagnosis
+
+_SHOWN_PER_CHECK = 10
+
+
+def doctor(
+    ctx: typer.Context,
+    fix: Annotated[bool, typer.Option("--fix", help="Repair what is safe to, and flush.")] = False,
+    offline: Offline = False,
+) -> None:
+    """Check the store and its set-up, and name a remedy for each finding.
+
+    Exits 1 if problems remain. It reads all of history, so a large store takes a while.
+    """
+    session = current(ctx)
+    found = session.run(lambda relay: relay.doctor(fix=fix, offline=offline))
+    show = session.result if found.problems else session.confirm
+    show(found.as_json(), "\n".join(_lines(found)))
+    if found.problems:
+        raise typer.Exit(1)
+
+
+def _lines(found: "Diagnosis") -> Iterator[str]:
+    for check in found.checks:
+        rows = [("fixed", "green", f.problem, "") for f in found.fixed if f.check == check]
+        rows += [
+            ("note", "yellow", f.problem, f.remedy)
+            if f.harmless
+            else ("PROBLEM", "red", f.problem, f.remedy)
+            for f in found.findings
+            if f.check == check
+        ]
+        rows.sort(key=lambda row: row[0] != "PROBLEM")
+        for verdict, colour, problem, remedy in rows[:_SHOWN_PER_CHECK] or [
+            ("ok", "green", "", "")
+        ]:
+            label = display.styled(verdict.ljust(8) if problem else verdict, fg=colour)
+            yield f"{check:9} {label} {inert(problem)}".rstrip()
+            if remedy:
+                yield f"{'':18} {inert(remedy)}"
+        if len(rows) > _SHOWN_PER_CHECK:
+            yield f"{'':18} ... and {len(rows) - _SHOWN_PER_CHECK:,} more, which --json lists."
+    yield f"{count(found.problems, 'problem')} left." if found.problems else "No problems."
+
+
+def purge(
+    ctx: typer.Context, message_id: MessageId, queue: Queue = False, timeout: PushTimeout = None
+) -> None:
+    """Remove a message from every clone, for good.
+
+    git's history still holds it. If it had a secret in it, revoke that secret.
+    """
+    session = current(ctx)
+    done = session.run(lambda relay: relay.purge(message_id, queue=queue), timeout)
+    written(session, done, f"purged  {done.ids[0]}")
+    if not session.quiet:
+        session.notice("git's history still holds it. If it had a secret in it, revoke that.")

@@ -1,0 +1,1 @@
+"""Finding what is wrong with a store and its set-up, and repairing what is safe to."""
