@@ -265,6 +265,13 @@ class Relay:
         """Write under `folder` exactly what a flush would send to other sites, and nothing else."""
         return await rehearse(self.queue, Path(folder))
 
+    async def report(self, *, since: datetime | None = None, offline: bool = False) -> str:
+        """The briefing page, as one self-contained HTML document."""
+        from pibmo_relay.mailbox.briefing import gather
+        from pibmo_relay.report.page import render
+
+        return await self.view(lambda m: render(gather(m, since)), offline=offline)
+
     async def doctor(self, *, fix: bool = False, offline: bool = False) -> "Diagnosis":
         """Check the store and its set-up. With `fix`, repair what is safe to, and flush."""
         from pibmo_relay.doctor.examine import examine

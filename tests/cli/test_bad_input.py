@@ -52,7 +52,7 @@ def test_a_bad_value_is_named(team, arguments, cause):
     ("arguments", "cause"),
     [
         (SEND, "Missing option '--body'"),
-        (("lsit",), "Did you mean 'list'"),
+        (("serach",), "Did you mean 'search'"),
         (("list", "--unred"), "--unread"),
         (("wait", "--timeout", "nan"), "not a number of seconds"),
         (("search", "x", "--since", "01/02/2027"), "2027-01-31"),

@@ -24,7 +24,7 @@ def demo(
         int, typer.Option(min=1, max=1000, metavar="N", help="Requests from each member.")
     ] = 5,
 ) -> None:
-    """Have a scratch team mail itself concurrently, and check that nothing was lost."""
+    """Watch a scratch team mail itself at once and lose nothing."""
     from pibmo_relay.demo import ROLES, check, converse, set_up
 
     session = current(ctx)

@@ -1,6 +1,7 @@
 """list, read, archive, thread, search, notify and wait."""
 
 import json
+import os
 from datetime import datetime
 from functools import partial
 from typing import Annotated
@@ -139,9 +140,11 @@ def search(
 
 
 def notify(ctx: typer.Context, offline: Offline = False) -> None:
-    """Print a short banner of unread mail, or nothing if there is none."""
+    """Print a short banner of unread mail, if there is any."""
     session = current(ctx)
-    unread = session.look(lambda m: m.unread(), offline)
+    unread = session.look(
+        lambda m: m.unread(os.environ.get("RELAY_COMMAND", "pibmo-relay")), offline
+    )
     session.result(unread.listing.as_json(), unread.banner)
 
 

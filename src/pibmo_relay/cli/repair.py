@@ -22,7 +22,7 @@ def doctor(
     fix: Annotated[bool, typer.Option("--fix", help="Repair what is safe to, and flush.")] = False,
     offline: Offline = False,
 ) -> None:
-    """Check the store and its set-up, and name a remedy for each finding.
+    """Check the store and its set-up. Each finding names its remedy.
 
     Exits 1 if problems remain. It reads all of history, so a large store takes a while.
     """

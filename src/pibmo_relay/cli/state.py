@@ -27,7 +27,7 @@ def status(
     ] = None,
     offline: Offline = False,
 ) -> None:
-    """Show the queue and your unanswered requests, or what became of one message."""
+    """Show the queue and your open requests. With an ID, show what became of that message."""
     session = current(ctx)
     if message_id is None:
         found = session.look(tracking.status, offline)

@@ -48,6 +48,10 @@ _FILTERS = {
 }
 _READ = "NOT EXISTS (SELECT 1 FROM boxes WHERE n = m.n AND owner = :role AND NOT read)"
 
+# snippet() is quadratic in the hits within one body, so a long one is cut at its first.
+_SNIPPET = """CASE WHEN length(body) <= 20000 THEN snippet(words, 1, '', '', '...', 16)
+    ELSE '...' || substr(body, max(instr(lower(body), lower(:first)) - 40, 1), 120) || '...' END"""
+
 
 class Queries:
     """The index as of `snapshot`. Valid only inside `Index.query`. A `limit` of 0 means all."""
@@ -174,6 +178,7 @@ class Queries:
         values = {
             **{k: format_date(v) if isinstance(v, datetime) else v for k, v in given.items()},
             "phrases": phrases,
+            "first": words[0],
             "role": role,
             "limit": limit or -1,
         }
