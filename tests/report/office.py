@@ -147,7 +147,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
         html = Path(scratch, "report.html")
         html.write_text(render(briefing_of(office(Path(scratch)))), encoding="utf-8")
-        page = browser.new_page(viewport={"width": 1240, "height": 1200}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1240, "height": 1227}, device_scale_factor=1.5)
         page.goto(html.as_uri())
         page.locator("summary", has_text="charged twice").click()
         page.mouse.move(0, 0)

@@ -64,14 +64,15 @@ def test_activity_is_sending_or_reading(lead):
     assert active["frontend"] is None
 
 
-def test_since_keeps_whole_threads_and_old_open_requests(lead):
+def test_since_keeps_whole_threads_and_counts_older_requests(lead):
     with Past(lead) as past:
         past.send(90, "lead", "backend", "Forgotten")
         past.ask(80, "lead", "backend", "Still open")
         past.reply(1, "backend", past.send(70, "lead", "backend", "Revived"))
     lead.do("flush")
     seen = briefing_of(lead, since=NOW - timedelta(hours=24))
-    assert subjects(seen) == ["Revived", "Still open"]
+    assert subjects(seen) == ["Revived"]
+    assert (seen.requests, seen.owed, seen.seats[0].awaits, seen.requests_total) == ([], [], 0, 1)
     assert len(seen.threads[0].letters) == 2
     assert (seen.total, seen.total_since, sum(seen.traffic.counts)) == (4, 1, 1)
 

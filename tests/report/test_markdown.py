@@ -85,6 +85,14 @@ def test_ordinary_markdown_is_rendered():
     assert ("td", {"class": "right"}) in found
 
 
-def test_a_body_that_would_balloon_is_shown_as_text():
-    body = "[a] " * 500 + f"\n\n[a]: https://x.example/{'y' * 2000}"
-    assert to_html(body) == f"<pre>{body}</pre>"
+@pytest.mark.parametrize(
+    "body",
+    [
+        "[a] " * 500 + f"\n\n[a]: https://x.example/{'y' * 2000}",
+        "|a" * 20 + "\n" + "|-" * 20 + "\na" * 10,
+        "- " * 10 + "lost words",
+    ],
+    ids=["repeated link", "ragged table", "deep list"],
+)
+def test_a_body_that_would_balloon_or_lose_words_is_shown_as_text(body):
+    assert to_html(body) == f'<pre class="plain">{body}</pre>'

@@ -33,9 +33,11 @@ def test_the_command_needs_no_role_fetches_first_and_marks_nothing(team, cli, tm
 
 
 def test_since_and_stdout(team):
-    team.lead.send(subject="Long ago")
+    team.lead.send(subject="Long ago", type="request")
     page = words(team.lead.cli("report", "--out", "-", "--since", "2999-01-01").stdout)
     assert "There is no mail since" in page
+    assert "1 older request left out" in page
+    assert "Nobody is waiting" not in page
     assert "Long ago" not in page
 
 

@@ -20,7 +20,7 @@ def report(
         typer.Option(
             parser=moment,
             metavar="WHEN",
-            help="Only threads active from a date (UTC), or an age like 7d.",
+            help="Only mail from a date (UTC), or an age like 7d.",
         ),
     ] = None,
     offline: Offline = False,

@@ -94,8 +94,8 @@ class Traffic(NamedTuple):
 class Briefing(NamedTuple):
     """What the page shows. Nothing in it depends on what anyone has archived.
 
-    `since` bounds the threads and the traffic; the rest is the present state, however old its
-    cause. `total` counts the store's messages, and `total_since` those from `since` on.
+    `since` bounds the requests, the threads and the traffic, but not `requests_total`. `total`
+    counts the store's messages, and `total_since` those from `since` on.
     """
 
     now: datetime
@@ -120,8 +120,8 @@ def gather(
     state = status(mailbox)
 
     def ask(q: Queries) -> Briefing:
-        debts = overview.debts(q)
-        requests, requests_total = overview.open_requests(q, MAX_REQUESTS)
+        debts = overview.debts(q, since)
+        requests = overview.open_requests(q, since, MAX_REQUESTS)
         wanted = overview.recent_threads(q, since, MAX_MESSAGES)
         linked = [message.thread for message in (*reversed(requests), *state.queued)]
         return Briefing(
@@ -131,8 +131,8 @@ def gather(
             status=state,
             owed=_owed(debts),
             requests=[_request(mailbox, q, message) for message in requests],
-            requests_total=requests_total,
-            seats=_seats(q, debts),
+            requests_total=overview.awaited(q, None).total(),
+            seats=_seats(q, debts, overview.awaited(q, since)),
             traffic=_traffic(q, since, moment),
             threads=sorted(
                 _threads(mailbox, q, wanted, linked), key=lambda t: t.latest, reverse=True
@@ -165,7 +165,7 @@ def _owed(debts: list[overview.Debt]) -> list[Owed]:
     ]
 
 
-def _seats(q: Queries, debts: list[overview.Debt]) -> list[Seat]:
+def _seats(q: Queries, debts: list[overview.Debt], awaits: Counter[str]) -> list[Seat]:
     owes: Counter[str] = Counter()
     for debt in debts:
         owes[debt.asked] += debt.requests
@@ -175,7 +175,7 @@ def _seats(q: Queries, debts: list[overview.Debt]) -> list[Seat]:
             member,
             unread=q.total(role, "inbox", unread=True),
             owes=owes[role],
-            awaits=q.total(role, "waiting"),
+            awaits=awaits[role],
             active=max((dates[role] for dates in (sent, read) if role in dates), default=None),
         )
         for role, member in q.snapshot.roster.members.items()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import groupby
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_core import StateCore
@@ -10,9 +11,12 @@ from markupsafe import Markup
 
 from pibmo_relay.model.text import inert_block
 
-# Reference links and ragged tables let a short text ask for far more HTML than this.
+# A reference link repeats its target, so a short text can ask for far more HTML than this.
 _MAX_GROWTH = 6
 _ALWAYS_FITS = 4000
+
+# The parser drops whatever is nested this deep.
+_MAX_NESTING = 20
 
 # The page's own headings take the first three levels.
 _HEADINGS = {"h1": "h4", "h2": "h5"}
@@ -27,12 +31,22 @@ class _MailMarkdown(MarkdownIt):
 
 
 def to_html(body: str) -> Markup:
-    """`body` rendered as Markdown, or as plain text if that would be many times its size."""
+    """`body` rendered as Markdown, or as plain text where that would balloon or lose words."""
     text = inert_block(body)
-    html = _PARSER.render(text)
-    if len(html) > _MAX_GROWTH * len(body) + _ALWAYS_FITS:
-        return Markup("<pre>{}</pre>").format(text)
-    return Markup(html)
+    if not _may_be_a_vast_table(text):
+        tokens = _PARSER.parse(text)
+        html = _PARSER.renderer.render(tokens, _PARSER.options, {})
+        is_whole = all(token.level < _MAX_NESTING - 1 for token in tokens)
+        if is_whole and len(html) <= _MAX_GROWTH * len(body) + _ALWAYS_FITS:
+            return Markup(html)
+    return Markup('<pre class="plain">{}</pre>').format(text)
+
+
+def _may_be_a_vast_table(text: str) -> bool:
+    """Short rows are padded to the widest, so 2 KB can ask for 65,000 cells and a second's work."""
+    blocks = [list(block) for filled, block in groupby(text.splitlines(), key=bool) if filled]
+    cells = sum(len(block) * max(line.count("|") for line in block) for block in blocks)
+    return cells > len(text)
 
 
 def _disarm(state: StateCore) -> None:
@@ -59,5 +73,5 @@ def _disarm_links(tokens: Sequence[Token]) -> None:
                 token.attrs["data-host"] = match[1] or match[2]
 
 
-_PARSER = _MailMarkdown("commonmark", {"html": False, "breaks": True})
+_PARSER = _MailMarkdown("commonmark", {"html": False, "breaks": True, "maxNesting": _MAX_NESTING})
 _PARSER.enable(["table", "strikethrough"]).core.ruler.push("disarm", _disarm)

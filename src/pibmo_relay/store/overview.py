@@ -1,5 +1,6 @@
 """What the briefing page asks of the index: questions about the whole team, not one member."""
 
+from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from pibmo_relay.model.layout import parse_stamp
 from pibmo_relay.model.message import Header, decode_header, format_date, parse_date
 from pibmo_relay.store.queries import Queries
 
-_OPEN = "boxes b CROSS JOIN messages m ON m.n = b.n AND b.folder = 'waiting'"
+_OPEN = "boxes b CROSS JOIN messages m ON m.n = b.n AND b.folder = 'waiting' AND b.date >= ?"
 
 
 class Debt(NamedTuple):
@@ -19,24 +20,31 @@ class Debt(NamedTuple):
     oldest: datetime
 
 
-def debts(q: Queries) -> list[Debt]:
+def debts(q: Queries, since: datetime | None) -> list[Debt]:
     """Who is waiting on whom, longest first."""
     rows = q.db.execute(
         f"""SELECT asked.value, m.sender, count(*), min(m.date)
         FROM {_OPEN} CROSS JOIN json_each(m."to") asked
         WHERE asked.value != m.sender AND NOT EXISTS (
             SELECT 1 FROM messages r WHERE r.parent = m.id AND r.sender = asked.value)
-        GROUP BY 1, 2 ORDER BY 4, 1, 2"""
+        GROUP BY 1, 2 ORDER BY 4, 1, 2""",
+        [_bound(since, "")],
     )
     return [Debt(asked, asker, total, parse_date(date)) for asked, asker, total, date in rows]
 
 
-def open_requests(q: Queries, limit: int) -> tuple[list[Header], int]:
-    """Everyone's newest unanswered requests, oldest first, and how many there are in all."""
-    rows = q.db.execute(f"SELECT head FROM {_OPEN} ORDER BY b.date DESC LIMIT ?", [limit])
-    newest = [decode_header(head) for (head,) in rows]
-    (total,) = q.db.execute("SELECT total(total) FROM totals WHERE folder = 'waiting'").fetchone()
-    return newest[::-1], int(total)
+def open_requests(q: Queries, since: datetime | None, limit: int) -> list[Header]:
+    """Everyone's newest unanswered requests, oldest first."""
+    query = f"SELECT head FROM {_OPEN} ORDER BY b.date DESC LIMIT ?"
+    return [decode_header(head) for (head,) in q.db.execute(query, [_bound(since, ""), limit])][
+        ::-1
+    ]
+
+
+def awaited(q: Queries, since: datetime | None) -> Counter[str]:
+    """How many open requests each sender has."""
+    query = "SELECT owner, count(*) FROM boxes WHERE folder = 'waiting' AND date >= ? GROUP BY 1"
+    return Counter(dict(q.db.execute(query, [_bound(since, "")]).fetchall()))
 
 
 def last_sent(q: Queries) -> dict[str, datetime]:
