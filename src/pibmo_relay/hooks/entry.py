@@ -6,6 +6,7 @@ This runs after every tool call. While nothing has changed it loads no more than
 
 import json
 import os
+import select
 import signal
 import sys
 
@@ -26,6 +27,7 @@ USAGE = f"usage: pibmo-relay hook [{'|'.join(EVENTS)}] [--store DIR] [--role ROL
 # Seconds that a hook may take in all, and between the fetches of one turn.
 DEADLINE = 10
 _FETCH_INTERVAL = 30.0
+_STDIN_PATIENCE = 2.0
 
 
 class _OutOfTime(BaseException):
@@ -129,8 +131,11 @@ def _answer(event: str, payload: dict[str, object], text: str, problems: list[st
 
 
 def _read_payload() -> dict[str, object]:
+    # Run by hand, a hook may have a terminal or an idle pipe for its stdin.
+    if os.isatty(0) or not select.select([0], [], [], _STDIN_PATIENCE)[0]:
+        return {}
     try:
-        payload = None if os.isatty(0) else json.loads(sys.stdin.buffer.read())
+        payload = json.loads(sys.stdin.buffer.read())
     except ValueError:
         return {}
     return payload if isinstance(payload, dict) else {}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pibmo_relay.install.edits import Edits
 from pibmo_relay.install.scripts import server_name, session_hook, wrapper
-from pibmo_relay.install.settings import Table, editing, table
+from pibmo_relay.install.settings import Table, editing, in_style, table
 from pibmo_relay.model.errors import RelayError, check_choice
 
 # Tracked files can hold no path of this machine, and an agent may be started in any subfolder.
@@ -138,7 +138,7 @@ def register(edits: Edits, host: Host, instance: str, former: Collection[str]) -
         server = _server(host, instance)
         for key in outdated:
             server = dict(servers.pop(key))
-        servers[name] = server
+        servers[name] = in_style(edits, host.mcp_file, host.mcp_key, server)
         settings.setdefault(host.mcp_key, servers)
 
 

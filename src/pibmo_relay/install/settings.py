@@ -2,9 +2,12 @@
 
 import json
 import re
+import tomllib
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from typing import Any
+
+import tomlkit
 
 from pibmo_relay.install.edits import Edits
 from pibmo_relay.model.errors import RelayError
@@ -21,12 +24,11 @@ def editing(edits: Edits, name: str) -> Iterator[Table]:
     text = edits.read(name) or ""
     try:
         if name.endswith(".toml"):
-            import tomlkit
-
-            document = tomlkit.parse(text)
-            before = document.unwrap()
+            before, document = tomllib.loads(text), tomlkit.parse(text)
             yield document
             changed, new = document.unwrap() != before, tomlkit.dumps(document).rstrip("\n")
+            if changed and tomllib.loads(new) != document.unwrap():
+                raise ValueError("it is laid out in a way that cannot be edited safely")
         else:
             settings = _parse_json(text)
             yield settings
@@ -45,6 +47,15 @@ def table(parent: Table, key: str) -> Table:
     if not isinstance(found, MutableMapping):
         raise ValueError(f"{key!r} is not an object")
     return found
+
+
+def in_style(edits: Edits, name: str, parent: str, value: Table) -> Table:
+    """`value`, fit to go under `parent`. Among dotted TOML keys a header would capture the rest."""
+    if name.endswith(".toml") and re.search(rf"(?m)^\s*{parent}\s*\.", edits.read(name) or ""):
+        inline = tomlkit.inline_table()
+        inline.update(value)
+        return inline
+    return value
 
 
 def _parse_json(text: str) -> Table:
