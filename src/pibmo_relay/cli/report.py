@@ -25,9 +25,10 @@ def report(
     ] = None,
     offline: Offline = False,
 ) -> None:
-    """Write a page that shows who is waiting on whom. Needs no role, and marks nothing.
+    """Write a page that shows who is waiting on whom.
 
-    It is one file under 5 MB, with at most the newest 1,000 messages, and says what it left out.
+    It is one file under 5 MB, with at most the newest 1,000 messages, and it says what it left
+    out. This needs no role, and marks nothing.
     """
     from pibmo_relay.mailbox.briefing import gather
     from pibmo_relay.report.page import render
