@@ -11,7 +11,7 @@ from typing import IO, Annotated
 import typer
 
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.model.message import parse_date
+from pibmo_relay.model.layout import parse_date
 
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 

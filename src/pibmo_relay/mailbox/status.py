@@ -81,6 +81,8 @@ def receipts(mailbox: Mailbox, q: Queries, message: Header) -> Tracked:
     answers = {reply.message.sender: reply.message.date for reply in q.replies(message.id)[::-1]}
     found = []
     for recipient in message.recipients:
+        if is_peer(recipient) and is_peer(message.sender):
+            continue  # Not ours to carry.
         facts = q.facts(message.id, recipient)
         if is_peer(recipient):
             from pibmo_relay.sites.progress import message_id

@@ -103,6 +103,14 @@ def marker_stamp(when: datetime) -> str:
 def parse_stamp(stamp: str | None) -> datetime | None:
     """The time in a marker's name; None if there is no stamp, or it names no real time."""
     try:
-        return datetime.fromisoformat(stamp or "")
+        return parse_date(stamp or "")
     except ValueError:
         return None
+
+
+def parse_date(text: str) -> datetime:
+    """An ISO 8601 date or time, taken as UTC unless it says otherwise. Raises ValueError."""
+    date = datetime.fromisoformat(text)
+    if not 1970 <= date.year <= 9000:
+        raise ValueError(f"the date {text!r} is out of range")
+    return date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.model.layout import ADDRESS, ID, ROLE, Entry, is_peer
+from pibmo_relay.model.layout import ADDRESS, ID, ROLE, Entry, is_peer, parse_date
 
 TYPES = ("info", "request", "report", "ack", "ping")
 BODILESS = ("ack", "ping")
@@ -178,14 +178,6 @@ def _parse_header(text: str) -> tuple[dict[str, Any], int]:
         "headers": tuple(extra),
     }
     return fields, frame.end()
-
-
-def parse_date(text: str) -> datetime:
-    """An ISO 8601 date or time, taken as UTC unless it says otherwise. Raises ValueError."""
-    date = datetime.fromisoformat(text)
-    if not 1970 <= date.year <= 9000:
-        raise ValueError(f"the date {text!r} is out of range")
-    return date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)
 
 
 def pointers(header: Header, volume: int) -> Iterator[Entry]:

@@ -134,6 +134,8 @@ class Roster:
             )
         peers = [peer for site in self.sites.values() for peer in site.peers]
         hint = suggestion(address, peers if is_peer(address) and peers else self.addressable)
+        if is_peer(address) and self.sites:
+            hint += " To list a new peer, run `pibmo-relay site add NAME --peer ADDRESS`."
         if member:
             hint = f" {member.problem}" if member.problem else f" {address!r} is retired.{hint}"
         raise RelayError(

@@ -1,5 +1,6 @@
 """The working tree: a derived view of recent mail, there for `cat` and `grep`."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -63,7 +64,9 @@ def refresh_checkout(store: Store, patience: float) -> None:
                 _update_files(store, store.at(head), target, lock)
                 emit("checkout.updated", commit=str(target.commit))
                 _move_branch(store, branch, head, target.commit)
-                _make_mailboxes(store, target)
+                (store.state_dir / "refreshing").unlink()
+                if not _cone(target):
+                    _make_mailboxes(store, target)
             if tracking := _tracking_ref(store):
                 # A push beside us moves this ref too, and it is only there for people.
                 with suppress(RelayError):
@@ -84,19 +87,32 @@ def _update_files(store: Store, head: Snapshot, target: Snapshot, lock: FileLock
 
     cone = _cone(target)
     if cone and _saved_cone(store) != cone:
+        # Or any folder left outside the cone makes each git command expand the whole index.
+        store.repo.config["sparse.expectFilesOutsideOfPatterns"] = True
         git("sparse-checkout", "set", "--cone", "--sparse-index", *cone)
         (store.state_dir / "cone").write_text(" ".join(cone))
 
+    # A refresh that dies leaves files of a commit that is neither HEAD nor the next target.
+    begun = store.state_dir / "refreshing"
+    unfinished = [Oid(hex=name) for name in _names_in(begun) if name in store.repo]
+    with begun.open("a") as file:
+        file.write(f"\n{target.commit}")
+
     trees = [str(commit) for commit in (head.commit, target.commit) if commit]
-    if not lock.holder_died and git("read-tree", "-m", "-u", *trees, check=False):
+    if not (lock.holder_died or unfinished) and git("read-tree", "-m", "-u", *trees, check=False):
         return
     # git would not overwrite something. Clear what a dead refresh left, keep what a person did.
     git("read-tree", "--reset", str(target.commit))
-    for path in _outdated_files(store, head, target):
-        path.unlink()
+    for shown in (head, *map(store.at, unfinished)):
+        for path in _outdated_files(store, shown, target):
+            path.unlink()
     if cone:
         git("sparse-checkout", "reapply")
     git("checkout-index", "--all", "--quiet", "--index", check=False)
+
+
+def _names_in(path: Path) -> set[str]:
+    return set(re.findall("[0-9a-f]{40}", path.read_text())) if path.exists() else set()
 
 
 def _cone(target: Snapshot) -> list[str]:

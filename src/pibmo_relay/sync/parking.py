@@ -1,12 +1,14 @@
 """Parking: leaving pending mail on the remote for the next winner of the branch to land."""
 
+import re
+
 from pibmo_relay.events import emit
 from pibmo_relay.model.layout import Entry
 from pibmo_relay.store.changes import additions, describe
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.commits import write_commit
 from pibmo_relay.store.objects import Oid
-from pibmo_relay.sync.failures import SyncError, TransientError
+from pibmo_relay.sync.failures import SyncError
 from pibmo_relay.sync.replay import Rebased
 from pibmo_relay.sync.transport import Transport
 from pibmo_relay.sync.worker import Worker
@@ -73,5 +75,6 @@ class Parking:
 
     def _note(self, error: SyncError) -> None:
         emit("park.failed", cause=error.code)
-        if not isinstance(error, TransientError):
+        # An outage says nothing about custom refs. A sandbox's proxy refuses them with HTTP 403.
+        if error.code == "remote_declined" or re.search("(error:|HTTP) 403", error.message):
             self._worker.store.touch("parking-refused")

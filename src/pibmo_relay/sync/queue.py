@@ -85,8 +85,10 @@ class FlushQueue:
         if not self.has_remote():
             return Delivery("local")
         if offline:
-            carried = await self._carried(Trip(owed))
-            return Delivery("pushed") if carried else Delivery("queued", "No push was asked for.")
+            with suppress(RelayError):  # The write is committed, so nothing may fail it now.
+                if await self._carried(Trip(owed)):
+                    return Delivery("pushed")
+            return Delivery("queued", "No push was asked for.")
         timeout = self.policy.timeout if timeout is None else timeout
         asked, trip = trio.current_time(), Trip(owed)
         try:
