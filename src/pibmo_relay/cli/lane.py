@@ -104,6 +104,7 @@ def add(
 
     folder = _keystore(keystore)
     route = settings.LaneRoute(
+        sender="",  # It may be in the roster already, so `enrol` fills it in.
         url=settings.check_url(url),
         vault_id=settings.check_vault_id(vault_id),
         token_variable=settings.check_variable(token_env),

@@ -1,5 +1,6 @@
 """The `site` commands: routes to other sites, and what came over them."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -79,15 +80,19 @@ async def enrol(
 ) -> "tuple[Site, Written]":
     """Put the names in the roster and, if there is one, the route in this machine's settings."""
     from pibmo_relay.sites import joining
-    from pibmo_relay.sites.settings import Settings
+    from pibmo_relay.sites.settings import LaneRoute, Settings
 
+    settings = Settings(relay.queue.store.state_dir)
     before = (await relay.who()).roster
     if route is None and name not in before.sites:
         raise RelayError("no_route", "A new site needs --vault DIR. For a lane, use `lane add`.")
     roster = joining.with_site(before, name, speakers or (), peers or ())
+    if isinstance(route or settings.load(name), LaneRoute):
+        sender = joining.lane_sender(roster.sites[name])
+        route = replace(route, sender=sender) if isinstance(route, LaneRoute) else None
     written = await relay.set_roster(roster, base=before)
     if route:
-        Settings(relay.queue.store.state_dir).save(name, route)
+        settings.save(name, route)
     return roster.sites[name], written
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from email import message_from_bytes
-from email.errors import MessageError
+from email.errors import MessageError, MissingHeaderBodySeparatorDefect
 from email.headerregistry import HeaderRegistry
 from email.message import Message as Part
 from email.utils import getaddresses, parsedate_to_datetime
@@ -36,6 +36,7 @@ class Letter:
 
     `references` runs from the oldest ancestor to the parent. `hidden` describes the parts that
     `body` does not show. `id` is the same for every copy of one letter, whatever its Date.
+    With a `stray_line` among the headers, that line and all after it are in `body`.
     """
 
     id: str
@@ -49,6 +50,7 @@ class Letter:
     headers: tuple[tuple[str, str], ...]
     body: str
     multipart: bool
+    stray_line: bool
     hidden: tuple[str, ...]
     original: bytes
 
@@ -108,6 +110,7 @@ def _letter(root: Part, original: bytes) -> Letter:
         headers=tuple(f for f in fields if re.fullmatch(r"[Xx]-[A-Za-z0-9-]{1,76}", f[0])),
         body=body,
         multipart=root.get_content_maintype() in ("multipart", "message"),
+        stray_line=any(isinstance(d, MissingHeaderBodySeparatorDefect) for d in root.defects),
         hidden=tuple(map(_describe, hidden)),
         original=original,
     )
@@ -167,6 +170,9 @@ def _shown(leaves: list[Part]) -> Part | None:
 
 
 def _content(part: Part) -> bytes:
+    # With a space after its name, the standard library would leave the encoding in place.
+    if encoding := part.get("Content-Transfer-Encoding"):
+        part.replace_header("Content-Transfer-Encoding", str(encoding).strip())
     payload = part.get_payload(decode=True)
     return payload if isinstance(payload, bytes) else part.as_bytes()
 

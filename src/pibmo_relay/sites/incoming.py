@@ -83,14 +83,19 @@ def original_of(q: Queries, prefix: str) -> bytes:
 
 def _parents_first(letters: Sequence[tuple[Letter, str]]) -> list[tuple[Letter, str]]:
     """File names and dates come from many senders, so neither gives the order of a thread."""
-    parent_of = {one.message_id: one.references[-1] for one, _ in letters if one.references}
+    present = {letter.message_id for letter, _ in letters}
+
+    def nearest(letter: Letter) -> str | None:
+        return next((link for link in reversed(letter.references) if link in present), None)
+
+    parent_of = {letter.message_id: nearest(letter) for letter, _ in letters}
 
     def depth(item: tuple[Letter, str]) -> int:
         chain = set()
-        link = item[0].references[-1] if item[0].references else None
+        link = nearest(item[0])
         while link and link not in chain:
             chain.add(link)
-            link = parent_of.get(link)
+            link = parent_of[link]
         return len(chain)
 
     return sorted(letters, key=depth)
@@ -144,6 +149,8 @@ def _body(letter: Letter) -> str:
         remarks.append(f"Not shown: {len(letter.hidden) - _MAX_NAMED} more parts")
     if "\ufffd" in letter.subject + body:
         remarks.append("Some bytes are not text in the letter's charset, UTF-8 unless it names one")
+    if letter.stray_line:
+        remarks.append("The first line above stood among the headers, so it ended them")
     if len(data) > _LONGEST:
         body = data[:_LONGEST].decode(errors="ignore")
         remarks.append(f"Cut short: the text is {len(data):,} bytes")

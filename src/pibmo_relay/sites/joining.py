@@ -113,6 +113,18 @@ def existing_route(store: Store, name: str, kind: type[R]) -> R | None:
     )
 
 
+def lane_sender(site: Site) -> str:
+    """Our address at a site that a lane reaches. Raises RelayError if there are several."""
+    sender, *others = dict.fromkeys(site.addresses.values())
+    if others:
+        raise RelayError(
+            "bad_address",
+            f"A lane belongs to one address, so its roles must share it: not both {sender} and "
+            f"{others[0]}.",
+        )
+    return sender
+
+
 def check_removable(settings: Settings, name: str, *, required: bool) -> None:
     """Raise RelayError if the route has open lanes, which nobody would empty, or is missing."""
     try:

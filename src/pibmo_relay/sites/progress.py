@@ -61,6 +61,6 @@ def _describe(text: str) -> tuple[str | None, str | None, str | None]:
     front = _FRONT_MATTER.match(text)
     pairs = re.findall(r"(?m)^(\w+):(.*)$", front[1] if front else "")
     fields = {key.lower(): value.strip().strip("\"'") or None for key, value in pairs}
-    heading = re.search(r"(?m)^#+ +(\S.*)$", text[front.end() if front else 0 :])
+    heading = re.search(r"(?m)^#+[^\S\n]+(\S.*)$", text[front.end() if front else 0 :])
     title = heading[1].strip() if heading else fields.get("title")
     return title, fields.get("priority"), fields.get("blocked_on")

@@ -80,8 +80,8 @@ async def dry_run(queue: FlushQueue, out: Path) -> list[Path]:
         match trip.settings.load(site.name):
             case VaultRoute() as vault:
                 planned = await checkin.preview(trip, vault)
-            case LaneRoute():
-                planned = await sender.preview(trip, out / site.name)
+            case LaneRoute() as lane:
+                planned = await sender.preview(trip, lane, out / site.name)
             case None:
                 trip.problems.append(f"This machine has no route to the site {site.name!r}.")
         for problem in trip.problems:

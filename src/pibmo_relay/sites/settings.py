@@ -52,8 +52,9 @@ class VaultRoute:
 
 @dataclass(frozen=True, kw_only=True)
 class LaneRoute:
-    """A lane into someone else's vault. `door` is their public bundle and `key` names our pair."""
+    """The lane of our address `sender`. `door` is the postmaster's bundle; `key` names our pair."""
 
+    sender: str
     url: str
     vault_id: str
     token_variable: str
@@ -90,9 +91,11 @@ class Settings:
             return _route(json.loads(decode_file(path.read_bytes(), str(path))))
         except FileNotFoundError:
             return None
-        except (ValueError, TypeError, KeyError, AttributeError):
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise RelayError(
-                "bad_route", f"{path} is damaged. Run `site remove {site}` and add it again."
+                "bad_route",
+                f"{path} is damaged ({inert(str(error), 120)}). Mend it, or run "
+                f"`site remove {site}` and add it again.",
             ) from None
 
     def require(self, site: str) -> Route:

@@ -36,20 +36,20 @@ def read_token(variable: str) -> str:
 async def send(trip: Trip, route: LaneRoute) -> None:
     """Append each unsent letter in order. Raises RelayError at the first that is not confirmed."""
     async with locked(trip.settings.path(trip.site.name, ".lock")):
-        letters = await _admitted(trip)
+        letters = await _admitted(trip, route)
         if letters:
             await _append(trip, route, letters)
 
 
-async def preview(trip: Trip, folder: Path) -> dict[str, bytes]:
+async def preview(trip: Trip, route: LaneRoute, folder: Path) -> dict[str, bytes]:
     """Each letter before it is encrypted, where a postmaster would put it in an empty `folder`."""
     edits = zone.Edits(folder)
-    for letter in await _admitted(trip):
+    for letter in await _admitted(trip, route):
         edits.post(letter.data, letter.title, letter.peer, zone.mailroom(letter.peer))
     return edits.written
 
 
-async def _admitted(trip: Trip) -> list[Outgoing]:
+async def _admitted(trip: Trip, route: LaneRoute) -> list[Outgoing]:
     backlog = await trip.queue.query(
         lambda q: outgoing.backlog(q, trip.site, trip.held, singly=True)
     )
@@ -57,7 +57,7 @@ async def _admitted(trip: Trip) -> list[Outgoing]:
     letters = []
     for letter in backlog.ready:
         try:
-            door.admit(letter.data, letter.sender, trip.site.peers)
+            door.admit(letter.data, route.sender, trip.site.peers)
             letters.append(letter)
         except RelayError as error:
             trip.problems.append(

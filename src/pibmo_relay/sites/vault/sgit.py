@@ -109,9 +109,9 @@ class Sgit:
             if result.returncode < 0:
                 raise RelayError("vault_failed", f"`sgit {arguments[0]}` was killed.")
         emit("sgit.finished", command=arguments[0], status=result.returncode)
-        output = result.stdout.decode(errors="surrogateescape")
+        output = os.fsdecode(result.stdout)
         errors = result.stderr.decode(errors="replace")
-        if unreachable := re.search(r"(?m)^  \S (Could not fetch remote ref.*)", output):
+        if unreachable := re.search(r"(?m)^  \S+ (Could not fetch remote ref.*)", output):
             raise self._failure(arguments[0], unreachable[1])
         if result.returncode == 0 and re.search(f"(?m)^(?:{success})", output):
             return output

@@ -113,6 +113,7 @@ class WorkCopy:
     def _check_changes(self, status: Status) -> None:
         """sgit commits every change in the folder, so each must be one that may leave."""
         derived = self.clone.journal()[1]
+        deleted = {os.path.basename(path) for path, sign in status.changes.items() if sign == "-"}
         for path, sign in status.changes.items():
             if path in derived:
                 continue
@@ -121,8 +122,10 @@ class WorkCopy:
                     f"has an uncommitted change to {inert(path)}, outside our zone. "
                     "Commit it with sgit, or undo it"
                 )
-            received = path.split("/")[2] in ("inbox", "done")
-            text = b"" if sign == "-" or received else (self.clone.root / path).read_bytes()
+            # Mail that was moved by hand is in the vault already, whatever it holds.
+            folder, name = path.split("/")[2], os.path.basename(path)
+            moved = folder in ("inbox", "done") and name in deleted
+            text = b"" if sign == "-" or moved else (self.clone.root / path).read_bytes()
             if text and (kind := self.held.find(f"{path}\n{text.decode(errors='replace')}")):
                 raise RelayError(
                     "credential",

@@ -1,0 +1,92 @@
+import pytest
+
+from pibmo_relay.model.errors import RelayError
+from pibmo_relay.sites import eml, incoming
+from pibmo_relay.sites.render import message_id
+from tests.sites.support import PEER, US, letter
+from tests.support import block_on
+
+
+def receive(member, *letters, at=US):
+    async def once():
+        async with member.open() as relay:
+            site = (await relay.who(offline=True)).roster.sites["far"]
+            return await incoming.receive(relay.queue, site, [(eml.parse(x), at) for x in letters])
+
+    return block_on(once)
+
+
+def read(member, data):
+    return member.do("read", eml.parse(data).id, offline=True)
+
+
+def test_a_letter_becomes_an_ordinary_message_once(team):
+    data = letter(Cc="ana.far", X_EmailFS_Kind="question", X_EmailFS_Priority="HIGH", X_About="p")
+    assert (receive(team.lead, data, data), receive(team.lead, data)) == (1, 0)
+    found = read(team.lead, data)
+    assert (found.sender, found.to, found.cc) == (PEER, ("lead",), ("ana.far",))
+    assert (found.type, found.priority, dict(found.headers)["X-About"]) == ("request", "high", "p")
+
+
+def test_the_mailroom_decides_who_gets_a_letter(team):
+    data = letter(to="builder")
+    receive(team.lead, data)
+    assert receive(team.lead, data, at="data.near") == 0
+    team.lead.do("flush")
+    assert team.lead.inbox() == team.analyst.inbox() == [eml.parse(data).id]
+    assert team.builder.inbox() == []
+
+
+def test_two_machines_that_import_one_letter_make_one_message(team):
+    members = [team.lead, team.member("lead", "second")]
+    for member in members:
+        receive(member, letter(Date=None))
+    for member in members:
+        member.do("flush")
+    assert len(team.mail()) == 1
+    assert not [line for member in members for line in member.notices if "conflict" in line]
+
+
+def test_replies_thread_in_whatever_order_they_are_listed(team):
+    asked = team.lead.send(PEER, type="request").message
+    first = letter("One", In_Reply_To=message_id(asked))
+    second = letter("Two", In_Reply_To="<unseen@x>", References="<one@example.test>")
+    receive(team.lead, second, first)
+    assert [m.subject for m in team.lead.do("thread", asked.id)] == ["Hello", "One", "Two"]
+    assert team.lead.do("track", asked.id).receipts[0].state == "answered"
+
+
+def test_a_letter_cannot_join_a_thread_that_never_left(team):
+    private = team.lead.send("analyst").message
+    data = letter(In_Reply_To=message_id(private))
+    receive(team.lead, data)
+    assert read(team.lead, data).in_reply_to is None
+
+
+def test_a_letter_cannot_come_from_our_own_address(team):
+    with pytest.raises(RelayError, match="our own address"):
+        incoming.check_sender(eml.parse(letter(sender="data.near")), team.roster.sites["far"])
+
+
+def test_a_purged_letter_does_not_come_back(team):
+    receive(team.lead, letter())
+    team.lead.do("purge", team.lead.inbox()[0])
+    assert (receive(team.lead, letter()), team.lead.inbox()) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("data", "remark"),
+    [
+        (letter(Content_Type="image/png; name=a.png"), "[Not shown: a.png (image/png, 12 bytes)]"),
+        (letter(body="é\n" * 400_000), "[Cut short: the text is 1,200,000 bytes]"),
+        (letter() + b"caf\xe9", "[Some bytes are not text"),
+        (letter().replace(b"Subject:", b"Subject"), "stood among the headers"),
+    ],
+    ids=["attachment", "long", "undeclared charset", "stray line"],
+)
+def test_what_is_not_shown_is_named_and_the_original_is_kept(team, home, data, remark):
+    receive(team.lead, data)
+    found = read(team.lead, data)
+    assert remark in found.body
+    team.lead.cli("site", "original", found.id[:8], "--out", "saved.eml", "--offline")
+    assert (home / "saved.eml").read_bytes() == data

@@ -1,0 +1,111 @@
+"""What a check-in would do to a folder. tests/interop runs it against sgit."""
+
+import pytest
+
+from pibmo_relay.sites import eml, incoming, outgoing
+from pibmo_relay.sites.secrets import Held
+from pibmo_relay.sites.vault import plan, session, zone
+from tests.sites.support import PEER, US, letter, letters_in, put
+from tests.support import block_on
+
+
+@pytest.fixture
+def mail(tmp_path):
+    return tmp_path / "vault/mail"
+
+
+def cycle(member, mail):
+    """Plan and apply a check-in, and return the states that it saw."""
+
+    async def once():
+        async with member.open() as relay:
+            queue, site = relay.queue, (await relay.who(offline=True)).roster.sites["far"]
+            found = plan.arrivals(mail.parent, site)
+            await incoming.receive(queue, site, [(a.letter, a.address) for a in found if a.letter])
+            edits = zone.Edits(mail.parent)
+
+            def work_out(q):
+                plan.file_arrivals(edits, q, site, found)
+                ready = outgoing.backlog(q, site, Held({}, [], set()), singly=False).ready
+                return plan.post(edits, ready) + plan.follow_up(edits, q, site)
+
+            facts = await queue.query(work_out)
+            edits.apply()
+            await outgoing.record(queue, facts)
+            return [fact.state for fact in facts]
+
+    return block_on(once)
+
+
+def test_a_letter_names_only_those_whom_the_site_knows(team, mail):
+    team.lead.send([PEER, "builder"], "A b c d e f g h", cc="analyst,ana.far")
+    assert cycle(team.lead, mail) == ["sent", "sent"]
+    copies = [path.read_bytes() for path in mail.rglob("001-a-b-c-d-e-f.eml")]
+    assert len(copies) == 4
+    (read,) = map(eml.parse, set(copies))
+    assert (read.sender, read.to, read.cc) == (US, (PEER,), ("data.near", "ana.far"))
+
+
+def test_a_name_that_the_peer_has_anywhere_is_not_used_again(team, mail):
+    put(mail, f"{PEER}/done/001-HELLO.eml", "theirs")
+    put(mail, f"mailroom/{PEER}/001-hello_2.eml", "another sender's")
+    team.lead.send(PEER)
+    cycle(team.lead, mail)
+    assert letters_in(mail / "mailroom" / PEER) == ["001-hello_2.eml", "001-hello_3.eml"]
+
+
+def test_progress_follows_the_file_even_under_a_new_name(team, mail):
+    team.lead.send(PEER)
+    cycle(team.lead, mail)
+    assert cycle(team.lead, mail) == []
+    copy = mail / "mailroom" / PEER / "001-hello.eml"
+    data = copy.read_bytes()
+    copy.unlink()
+    assert cycle(team.lead, mail) == ["delivered"]
+    put(mail, f"{PEER}/done/renamed.eml", data.replace(b"\n", b"\r\n"))
+    assert "handled" in cycle(team.lead, mail)
+    assert cycle(team.lead, mail) == []
+
+
+def test_delivery_overwrites_nothing_and_archiving_closes(team, mail):
+    for subject in ("First", "Second"):
+        put(mail, f"mailroom/{US}/001-x.eml", letter(subject))
+        cycle(team.lead, mail)
+    assert letters_in(mail / US / "inbox") == ["001-x.eml", "001-x_2.eml"]
+    team.lead.do("archive", eml.parse(letter("Second")).id)
+    cycle(team.lead, mail)
+    assert letters_in(mail / US / "inbox") == ["001-x.eml"]
+    assert (mail / US / "done/001-x_2.eml").read_bytes() == letter("Second")
+
+
+def test_a_repeat_from_a_lane_is_not_forwarded_again(mail):
+    forwarded = (eml.parse(letter(sender="news.out", to=PEER)), PEER)
+    for expected in (2, 0):
+        edits = zone.Edits(mail.parent)
+        plan.forward(edits, [US], [forwarded, forwarded])
+        assert len(edits.written) == expected
+        edits.apply()
+        for path in mail.glob("mailroom/*/*"):
+            path.unlink()
+
+
+@pytest.mark.parametrize(
+    ("path", "sign", "allowed"),
+    [
+        (f"mail/{US}/issues/open/1.md", "~", True),
+        (f"mail/sessions/{US}/notes.md", "~", True),
+        (f"mail/mailroom/{PEER}/1.eml", "+", True),
+        (f"mail/mailroom/{US}/1.eml", "-", True),
+        (f"mail/mailroom/{PEER}/1.eml", "~", False),
+        (f"mail/mailroom/{PEER}/1.eml", "-", False),
+        (f"mail/{PEER}/inbox/1.eml", "+", False),
+        ("docs/protocol.md", "~", False),
+    ],
+)
+def test_we_write_only_in_our_zone_and_add_only_to_mailrooms(path, sign, allowed):
+    assert zone.may_change(path, sign, [US]) is allowed
+
+
+def test_merged_notes_keep_both_sides():
+    merged = session.merge_notes(b"# N\n\n## 1\na\n\n## 2\nb\n", b"# N\n\n## 1\na\n\n## 3\nc\n")
+    assert merged == b"# N\n\n## 1\na\n\n## 2\nb\n\n## 3\nc\n"
