@@ -1,6 +1,7 @@
 """The benchmark: our engine beside two baselines, on the same remote and the same load."""
 
 import math
+import os
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -14,21 +15,22 @@ import trio
 from pibmo_relay import Policy
 from stress.checker import operations, store
 from stress.checker.branch import Branch
+from stress.clients import OpenClient
+from stress.clients.apart import open_apart
 from stress.clients.library import Library, open_library
 from stress.clients.reference import ReferenceLoop
-from stress.cluster import Cluster, Member, OpenClient, open_cluster
+from stress.cluster import Cluster, Member, open_cluster
 from stress.git import workspace
 from stress.history import Request
 from stress.measure import latencies
 from stress.plan import Plan
 from stress.remotes import Transport
 
-_NO_DEADLINE = 3600.0
+_OURS = partial(open_library, policy=Policy())
+_NO_PARKING = partial(open_library, policy=Policy(parking=False, rounds=None, timeout=3600))
 ENGINES: dict[str, OpenClient] = {
-    "ours": partial(open_library, policy=Policy()),
-    "no-parking": partial(
-        open_library, policy=Policy(parking=False, rounds=None, timeout=_NO_DEADLINE)
-    ),
+    "ours": partial(open_apart, _OURS),
+    "no-parking": partial(open_apart, _NO_PARKING),
     "reference": ReferenceLoop.open,
 }
 
@@ -62,16 +64,21 @@ def measure(cell: Cell) -> dict[str, Any]:
     """One run of a cell: every member, in a clone of its own, sends its messages one by one."""
     plan = Plan(members=cell.members, transport=cell.transport, delay=cell.delay)
 
-    async def load(root: Path) -> tuple[Cluster, Branch]:
+    async def load(root: Path) -> tuple[Cluster, Branch, float]:
         async with open_cluster(root, plan, ENGINES[cell.engine]) as cluster:
             cluster.hangs_after = math.inf
+            # The first fsync would otherwise pay for writing out all the new clones.
+            os.sync()
+            cluster.history.restart_clock()
+            before = time.process_time()
             await send_together(cluster, cluster.members, cell.sends)
-            # With no flush, so that mail which was given up on does not count.
-            return cluster, Branch(cluster.remote.bare, root / "fresh.git")
+            overhead = time.process_time() - before
+        # With no flush, so that mail which was given up on does not count.
+        return cluster, Branch(cluster.remote.bare, root / "fresh.git"), overhead
 
     with workspace() as root:
         try:
-            cluster, branch = trio.run(load, root)
+            cluster, branch, overhead = trio.run(load, root)
         finally:
             shutil.rmtree(root, ignore_errors=True)
     entries = cluster.history.entries
@@ -79,6 +86,7 @@ def measure(cell: Cell) -> dict[str, Any]:
     errors = [e.outcome.defect or e.outcome.reason for e in entries if e.outcome.status != "ok"]
     return asdict(cell) | {
         "seconds": round(max(entry.end for entry in entries), 4),
+        "harness_cpu_seconds": round(overhead, 2),
         "on_branch": len({mail.body for mail in branch.mail} & {e.request.body for e in entries}),
         "gave_up": sum(entry.outcome.delivery != "pushed" for entry in entries),
         "latencies": [round(seconds, 4) for seconds in latencies(entries)],
@@ -110,7 +118,7 @@ def count_calls(tasks: int) -> dict[str, int]:
 
     async def load(root: Path) -> dict[str, int]:
         plan = Plan(members=1, transport=Transport.DAEMON)
-        async with open_cluster(root, plan, ENGINES["ours"]) as cluster:
+        async with open_cluster(root, plan, _OURS) as cluster:
             (member,) = cluster.members
             assert isinstance(member.client, Library)
             before = member.link.connections

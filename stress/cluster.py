@@ -1,25 +1,20 @@
 """A remote, its clones and their members, with every operation recorded."""
 
 import math
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import trio
 
-from stress.clients import Client
-from stress.clients.library import Clock, Library
+from stress.clients import Client, Clock, OpenClient
+from stress.clients.library import Library
 from stress.git import read_tip
 from stress.history import Entry, History, Outcome, Request, Violation
 from stress.plan import Plan
 from stress.remotes import Remote, open_remote
 from stress.remotes.link import Link
-
-OpenClient = Callable[
-    [Path, str, Clock, Callable[[str], None]], AbstractAsyncContextManager[Client]
-]
-"""Given a store, a role, a clock and somewhere for notices, opens a client."""
 
 _FINAL_FLUSH = 60.0
 
@@ -86,10 +81,9 @@ async def open_cluster(
     # Members stand for separate machines, so they must not queue for trio's 40 threads.
     trio.to_thread.current_default_thread_limiter().total_tokens = math.inf
     record, closing = history or History(plan.roles, plan.backlog), trio.Event()
+    opened, ready = trio.open_memory_channel[Member](0)
 
-    async def keep_open(
-        number: int, *, task_status: trio.TaskStatus[Member] = trio.TASK_STATUS_IGNORED
-    ) -> None:
+    async def keep_open(number: int) -> None:
         role, clone, clock = plan.roles[number], plan.clone_of(number), Clock()
 
         def notify(line: str) -> None:
@@ -98,7 +92,7 @@ async def open_cluster(
 
         async with open_client(stores[clone], role, clock, notify) as client:
             link = remote.links[clone % len(remote.links)]
-            task_status.started(Member(role, stores[clone], link, clock, client))
+            await opened.send(Member(role, stores[clone], link, clock, client))
             await closing.wait()
 
     stores = [root / "clones" / f"{n:03d}" for n in range(plan.clone_of(plan.members - 1) + 1)]
@@ -107,7 +101,9 @@ async def open_cluster(
     ) as remote:
         await remote.clone(stores)
         async with trio.open_nursery() as nursery:
-            members = [await nursery.start(keep_open, n) for n in range(plan.members)]
+            for number in range(plan.members):
+                nursery.start_soon(keep_open, number)
+            members = sorted([await ready.receive() for _ in plan.roles], key=lambda m: m.role)
             record.restart_clock()
             yield Cluster(remote, members, record)
             closing.set()

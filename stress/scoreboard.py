@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 from stress.bench import Cell
@@ -42,8 +42,8 @@ class Target:
 
 
 def cell_of(run: Mapping[str, Any]) -> Cell:
-    named = {field.name: run[field.name] for field in fields(Cell)}
-    return Cell(**named | {"transport": Transport(run["transport"])})
+    transport = Transport(run["transport"])
+    return Cell(transport, run["delay"], run["members"], run["sends"], run["engine"])
 
 
 def pool(runs: Sequence[Mapping[str, Any]]) -> list[Row]:

@@ -4,22 +4,13 @@ import json
 import traceback
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from pibmo_relay import Policy, Relay, RelayError, open_relay, parse_roster
 from pibmo_relay.mailbox.results import Sent, Written
 from pibmo_relay.relay import Content
+from stress.clients import Clock
 from stress.history import Outcome, Request, View
-
-
-class Clock:
-    """A member's own idea of the time."""
-
-    skew = timedelta()
-
-    def __call__(self) -> datetime:
-        return datetime.now(UTC) + self.skew
 
 
 class Library:
