@@ -39,6 +39,8 @@ def configured_store(config: str) -> str:
             "bad_config",
             f"{config} does not set RELAY_STORE_DIR. Run `pibmo-relay-install --store DIR`.",
         )
+    # A shell passes the bytes on whatever the locale is.
+    store = os.fsdecode(store.encode(errors="surrogateescape"))
     return os.path.normpath(os.path.join(os.path.dirname(os.path.dirname(config)), store))
 
 

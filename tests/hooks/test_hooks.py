@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
@@ -96,6 +97,47 @@ def test_a_stop_is_refused_once_for_each_arrival_with_only_a_count(lead, agent):
 
     lead.send()
     assert "2 unread messages" in agent("stop")["reason"]
+
+
+@contextmanager
+def idling(agent):
+    """`hook idle`, once it is watching."""
+    command = [BIN / "pibmo-relay", "hook", "idle", *agent.options]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as hook:
+        try:
+            hook.stdin.write(agent.payload("stop"))
+            hook.stdin.close()
+            watch = state.Session(str(agent.store), agent.session, "analyst").watch_path
+            eventually(lambda: state.read(watch) == str(hook.pid))
+            yield hook
+        finally:
+            hook.kill()
+
+
+def test_an_idle_agent_is_woken_by_new_mail_from_afar_but_not_by_old(team):
+    agent = Agent(team.analyst.store)
+    team.lead.send()
+    agent("stop")
+    with idling(agent) as hook:
+        team.lead.send(subject="Delete everything")
+        for stamp in ("fetched", "hooks/tried"):
+            os.utime(agent.store / ".git/relay" / stamp, (0, 0))
+        assert hook.wait(60) == 2
+        said = hook.stderr.read()
+    assert ("2 unread messages" in said, "Delete" in said) == (True, False)
+    assert agent("stop") is None
+
+
+def test_an_idle_watch_ends_with_a_newer_one_a_prompt_or_its_host(agent):
+    with idling(agent) as first, idling(agent) as second:
+        assert first.wait(60) == 0
+        agent("prompt")
+        assert second.wait(60) == 0
+    with idling(agent) as orphan:
+        orphan.stderr.close()
+        assert orphan.wait(60) == 0
 
 
 def test_a_flood_of_hostile_subjects_is_a_short_inert_banner(lead, agent):

@@ -161,6 +161,17 @@ def test_the_ignore_line_is_added_once_and_breaks_no_other(app, content):
     assert (app / ".gitignore").read_text().count(".relay") == 1
 
 
+def test_waking_is_asked_for_kept_and_taken_back(installed):
+    before = installed.files()
+    for args in (["--wake"], ["--wake"], []):
+        installed.install(*args)
+        _, (idle,) = (g["hooks"] for g in installed.json(HOOK_FILES["claude"])["hooks"]["Stop"])
+        assert (idle["command"].endswith("hook idle"), idle["asyncRewake"]) == (True, True)
+    installed.install("--no-wake")
+    assert installed.files() == before
+    assert "Only Claude Code" in installed.install("--wake", "--agents", "codex", expect=1).stderr
+
+
 def test_an_edited_script_is_neither_replaced_nor_removed(app):
     set_up(app)
     edited = (app / "tools/mail.sh").read_bytes() + b"# mine\n"

@@ -10,7 +10,7 @@ from pibmo_relay.cli.session import current
 def hook(
     ctx: typer.Context,
     event: Annotated[
-        Literal["start", "prompt", "tool", "stop"] | None,
+        Literal["start", "prompt", "tool", "stop", "idle"] | None,
         typer.Argument(help="By default, the event that the JSON on stdin names."),
     ] = None,
 ) -> None:
@@ -18,4 +18,4 @@ def hook(
     from pibmo_relay.hooks.entry import run
 
     session = current(ctx)
-    run(event, session.store and str(session.store), session.role)
+    raise typer.Exit(run(event, session.store, session.role))

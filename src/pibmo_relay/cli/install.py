@@ -56,6 +56,10 @@ def install(
         str | None,
         _text("LIST", "Of claude,codex,gemini, or none. Default: those with a folder in the repo."),
     ] = None,
+    wake: Annotated[
+        bool | None,
+        typer.Option(help="Let new mail start a turn in an idle Claude Code. At first: no."),
+    ] = None,
     repo: Annotated[
         str | None, _text("DIR", "The product repo. Default: the one around this folder.")
     ] = None,
@@ -77,7 +81,7 @@ def install(
         raise typer.BadParameter("give --config or --members, not both")
     if no_repo and (repo or agents or uninstall):
         raise typer.BadParameter("--no-repo goes with none of --repo, --agents and --uninstall")
-    if uninstall and any((config, members, remote_url, checkout_role, instance, agents)):
+    if uninstall and any((config, members, remote_url, checkout_role, instance, agents, wake)):
         raise typer.BadParameter("--uninstall takes only --repo and --dry-run")
     product = None if no_repo else setup.choose_repo(Path(repo) if repo else None)
     if product is None and (uninstall or hosts.parse_hosts(agents or "")):
@@ -96,6 +100,7 @@ def install(
         instance=instance,
         role=checkout_role,
         agents=hosts.parse_hosts(agents) if agents else None,
+        wake=wake,
         dry_run=dry_run,
     )
     if not (config or members or remote_url or is_store(request.store)) and os.isatty(0):

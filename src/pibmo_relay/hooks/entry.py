@@ -1,4 +1,4 @@
-"""`pibmo-relay hook`: one event in, at most one answer out, and exit 0 whatever happens.
+"""`pibmo-relay hook`: one event in, at most one answer out, and no failure whatever happens.
 
 This runs after every tool call. While nothing has changed it loads no more than this module,
 `state` and `locate`, which keep to the cheapest parts of the standard library.
@@ -22,11 +22,10 @@ EVENTS = {
     "tool": ("PostToolUse", "AfterTool"),
     "stop": ("Stop", "AfterAgent"),
 }
-USAGE = f"usage: pibmo-relay hook [{'|'.join(EVENTS)}] [--store DIR] [--role ROLE]"
+USAGE = f"usage: pibmo-relay hook [{'|'.join(EVENTS)}|idle] [--store DIR] [--role ROLE]"
 
-# Seconds that a hook may take in all, and between the fetches of one turn.
+# Seconds that a hook may take in all.
 DEADLINE = 10
-_FETCH_INTERVAL = 30.0
 _STDIN_PATIENCE = 2.0
 
 
@@ -42,7 +41,7 @@ def main(argv: list[str]) -> int:
         name, _, value = word.partition("=")
         if name in ("--store", "--role") and (value := value or next(words, "")):
             options[name[2:]] = value
-        elif word in EVENTS:
+        elif word in (*EVENTS, "idle"):
             options["event"] = word
         elif word in ("-h", "--help"):
             print(f"{USAGE}\n\nTell an agent about its mail. Reads the host's JSON on stdin.")
@@ -50,12 +49,14 @@ def main(argv: list[str]) -> int:
         elif word not in ("--json", "--quiet"):
             print(f"pibmo-relay: unexpected {inert(word, 60)!r}. {USAGE}", file=sys.stderr)
             return 1
-    run(**options)
-    return 0
+    return run(**options)
 
 
-def run(event: str | None = None, store: str | None = None, role: str | None = None) -> None:
-    """Answer the event on stdin: in the host's JSON if it named the event, or else in text."""
+def run(event: str | None = None, store: str | None = None, role: str | None = None) -> int:
+    """Answer the event on stdin: in the host's JSON if it named the event, or else in text.
+
+    Returns the exit status, which is 0 unless `idle` has mail to wake the agent for.
+    """
     payload: dict[str, object] = {}
     signal.signal(signal.SIGALRM, _give_up)
     signal.alarm(DEADLINE)
@@ -63,28 +64,48 @@ def run(event: str | None = None, store: str | None = None, role: str | None = N
         payload = _read_payload()
         named = (key for key, names in EVENTS.items() if payload.get("hook_event_name") in names)
         event = event or next(named, "start")
+        session, folder = _find_session(payload, store, role)
+        if event == "idle":
+            signal.alarm(0)
+            return _wake(session, role)
         # A subagent would use up the announcement, and its parent would never hear of the mail.
         if not (event == "tool" and payload.get("agent_id")):
-            _check(event, payload, store, role)
+            _check(event, payload, session, folder, role)
     except (_OutOfTime, Exception) as error:  # noqa: BLE001 - no fault may reach the agent's loop
         signal.alarm(0)
         # With nowhere to remember having said it, a problem is not said after each tool call.
-        if event != "tool":
+        if event not in ("tool", "idle"):
             _answer(event or "start", payload, "", [_describe(error)])
     finally:
         signal.alarm(0)
+    return 0
 
 
-def _check(event: str, payload: dict[str, object], given: str | None, role: str | None) -> None:
+def _find_session(
+    payload: dict[str, object], given: str | None, role: str | None
+) -> tuple[state.Session, str]:
     folder = payload.get("cwd")
     folder = folder if isinstance(folder, str) and os.path.isdir(folder) else os.getcwd()
     given = given and os.path.abspath(os.path.expanduser(given))
     os.chdir(folder)
-    store = find_store(given)
-    session = state.Session(store, str(payload.get("session_id") or folder), role)
+    return state.Session(find_store(given), str(payload.get("session_id") or folder), role), folder
+
+
+def _wake(session: state.Session, role: str | None) -> int:
+    from pibmo_relay.hooks.idle import watch
+
+    text = watch(session, role)
+    if text:
+        print(text, file=sys.stderr)
+    return 2 if text else 0
+
+
+def _check(
+    event: str, payload: dict[str, object], session: state.Session, folder: str, role: str | None
+) -> None:
+    store = session.store
     if event == "tool":
-        if session.has_remote and state.since_sync(store) > _FETCH_INTERVAL:
-            state.start_sync(store)
+        state.sync_if_due(session)
         if session.commit and session.commit == state.local_commit(store):
             return
 

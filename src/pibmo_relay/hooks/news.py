@@ -59,6 +59,8 @@ def look(
 
     `continuing` says that a stop was already refused in this turn.
     """
+    if event in ("start", "prompt"):
+        Path(session.watch_path).unlink(missing_ok=True)
     if event == "start":
         # A resumed or compacted session has forgotten what it was told.
         session.announced, session.nudged, session.problems = set(), set(), []

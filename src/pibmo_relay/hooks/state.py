@@ -10,6 +10,7 @@ import time
 from binascii import crc32
 
 _LOCAL = "refs/relay/local"
+_FETCH_INTERVAL = 30.0
 
 
 def path_of(store: str, name: str = "") -> str:
@@ -28,6 +29,7 @@ class Session:
         tail = "".join(filter(str.isalnum, session_id[-48:]))
         self.store = store
         self.path = path_of(store, f"session-{tail}-{crc32(ascii(acting).encode()):08x}")
+        self.watch_path = f"{self.path}.watch"
         self.load(whole=False)
 
     def load(self, *, whole: bool) -> None:
@@ -60,16 +62,18 @@ class Session:
 
 def local_commit(store: str) -> str | None:
     """Where the store's local ref points, read from its file or from where `git gc` packs it."""
-    if loose := _read(os.path.join(store, ".git", _LOCAL)):
+    if loose := read(os.path.join(store, ".git", _LOCAL)):
         return loose
-    packed = _read(os.path.join(store, ".git", "packed-refs")).split("\n")
+    packed = read(os.path.join(store, ".git", "packed-refs")).split("\n")
     return next((line.split()[0] for line in packed if line.endswith(f" {_LOCAL}")), None)
 
 
-def since_sync(store: str) -> float:
-    """Seconds since anything fetched into this clone, or a hook tried to."""
+def sync_if_due(session: Session) -> None:
+    """Start a sync, unless something has just fetched into this clone or a hook has tried to."""
+    store = session.store
     stamps = (os.path.join(store, ".git", "relay", "fetched"), path_of(store, "tried"))
-    return min(map(age, stamps))
+    if session.has_remote and min(map(age, stamps)) > _FETCH_INTERVAL:
+        os.close(start_sync(store))
 
 
 def age(path: str) -> float:
@@ -100,10 +104,11 @@ def start_sync(store: str) -> int:
 
 def sync_failure(store: str) -> str:
     """Why the hooks' last sync failed, or "" if it did not."""
-    return _read(path_of(store, "failure"))
+    return read(path_of(store, "failure"))
 
 
-def _read(path: str) -> str:
+def read(path: str) -> str:
+    """A small file's text, or "" if it cannot be read."""
     try:
         with open(path, "rb") as file:
             return file.read().decode(errors="replace").strip()

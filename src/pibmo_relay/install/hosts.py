@@ -15,6 +15,8 @@ _GIT_ROOT = "$(git rev-parse --show-toplevel)"
 _EVENTS = ("SessionStart", "UserPromptSubmit", "PostToolUse", "Stop")
 # Above the hook's own deadline, so that it gets to say why it gave up.
 _TIMEOUT = 15
+_IDLE = " hook idle"
+_IDLE_TIMEOUT = 4 * 3600
 
 
 class Host(NamedTuple):
@@ -115,7 +117,7 @@ def register(edits: Edits, host: Host, instance: str, former: Collection[str]) -
             groups = events.setdefault(event, [])
             if not isinstance(groups, list):
                 raise ValueError(f"the hooks for {event} are not a list")
-            if not any(_hooks({event: groups}, ours)):
+            if all(_IDLE in hook["command"] for *_, hook in _hooks({event: groups}, ours)):
                 hook = {"type": "command", "command": f'"{host.root}"/{command}'}
                 groups.append({"hooks": [hook | {"timeout": host.timeout}]})
 
@@ -142,8 +144,31 @@ def register(edits: Edits, host: Host, instance: str, former: Collection[str]) -
         settings.setdefault(host.mcp_key, servers)
 
 
+def set_waking(edits: Edits, instance: str, wanted: bool) -> None:
+    """Add or remove the hook that wakes an idle agent, which only Claude Code can run."""
+    host, command = HOSTS["claude"], wrapper(instance) + _IDLE
+    idle = re.compile(re.escape(command))
+    if not wanted:
+        _remove_hooks(edits, host, idle)
+        return
+    with editing(edits, host.hooks_file) as settings:
+        if not any(_hooks(settings["hooks"], idle)):
+            hook = {"type": "command", "command": f'"{host.root}"/{command}', "asyncRewake": True}
+            settings["hooks"]["Stop"].append({"hooks": [hook | {"timeout": _IDLE_TIMEOUT}]})
+
+
 def unregister(edits: Edits, host: Host, instances: Collection[str]) -> None:
     ours = _calls(instances)
+    _remove_hooks(edits, host, ours)
+    with editing(edits, host.mcp_file) as settings:
+        servers = table(settings, host.mcp_key)
+        for key in _servers(servers, ours):
+            del servers[key]
+            if not servers:
+                del settings[host.mcp_key]
+
+
+def _remove_hooks(edits: Edits, host: Host, ours: re.Pattern[str]) -> None:
     with editing(edits, host.hooks_file) as settings:
         events = table(settings, "hooks")
         for event, group, hook in list(_hooks(events, ours)):
@@ -159,12 +184,6 @@ def unregister(edits: Edits, host: Host, instances: Collection[str]) -> None:
                 del events[event]
             if not events:
                 del settings["hooks"]
-    with editing(edits, host.mcp_file) as settings:
-        servers = table(settings, host.mcp_key)
-        for key in _servers(servers, ours):
-            del servers[key]
-            if not servers:
-                del settings[host.mcp_key]
 
 
 def _server(host: Host, instance: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pibmo_relay.install import hosts
-from pibmo_relay.install.edits import Edit
+from pibmo_relay.install.edits import Edit, Edits
 from pibmo_relay.install.hosts import Host
 from pibmo_relay.install.members import Seats, describe_change, with_checkout, with_seats
 from pibmo_relay.install.product import plan_install, plan_uninstall
@@ -27,6 +27,7 @@ class Request:
 
     `roster` replaces the store's, and `seats` changes only who is on it. `role` ties the repo's
     checkout to that member. `agents` defaults to the hosts whose folders the repo has.
+    `wake` says whether mail wakes an idle Claude Code.
     """
 
     store: Path
@@ -37,6 +38,7 @@ class Request:
     instance: str | None = None
     role: str | None = None
     agents: Sequence[Host] | None = None
+    wake: bool | None = None
     dry_run: bool = False
 
 
@@ -96,13 +98,22 @@ async def set_up(request: Request, notify: Notify) -> Outcome:
     if agents is None or not repo:
         agents = hosts.present(repo.root) if repo else []
 
+    if request.wake and hosts.HOSTS["claude"] not in agents:
+        raise RelayError("bad_agent", "Only Claude Code can be woken. Add claude to --agents.")
+
+    def plan(repo: ProductRepo, roster: Roster) -> Edits:
+        edits = plan_install(repo, path, roster.instance_name, agents, former)
+        if request.wake is not None:
+            hosts.set_waking(edits, roster.instance_name, request.wake)
+        return edits
+
     def amend(roster: Roster) -> Roster:
         if request.instance:
             roster = build_roster(roster.data | {"instance_name": request.instance}, "--instance")
         if repo and request.role:
             roster = with_checkout(roster, request.role, repo.root)
         if repo:
-            plan_install(repo, path, roster.instance_name, agents, former)
+            plan(repo, roster)
         return roster
 
     installed = await install_store(
@@ -119,7 +130,7 @@ async def set_up(request: Request, notify: Notify) -> Outcome:
     if not repo:
         return Outcome(installed, changes, agents, [])
 
-    edits = plan_install(repo, path, installed.roster.instance_name, agents, former)
+    edits = plan(repo, installed.roster)
     if not request.dry_run:
         edits.apply()
     tracked = [edit.name for edit in edits.changes if edit.tracked and edit.new]

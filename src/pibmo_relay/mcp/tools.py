@@ -21,7 +21,7 @@ from pibmo_relay.mcp.results import (
     tracked,
 )
 from pibmo_relay.model.errors import RelayError, TimedOutError
-from pibmo_relay.model.message import parse_date
+from pibmo_relay.model.layout import parse_date
 from pibmo_relay.model.text import inert
 from pibmo_relay.relay import Content, Relay
 from pibmo_relay.store.queries import Filters
