@@ -36,15 +36,19 @@ _GROUPS: dict[str, Group] = {
     "batch": baselines.batch,
     "throughput": throughput,
     "report": baselines.report,
-    "doctor": baselines.doctor,
+    "doctor": partial(baselines.doctor, largest=False),
+    "doctor-largest": partial(baselines.doctor, largest=True),
     "batch-memory": baselines.batch_memory,
     "join": baselines.joining,
     "reference": baselines.reference,
 }
+# It has no target, and would add a minute to every run.
+_ONLY_IF_NAMED = "doctor-largest"
 _ONLY = (
     "Run only these; repeat it or use commas. "
     f"A group: {', '.join((*interfaces.INTERFACES, *_GROUPS))}. "
-    f"Or an operation, alone or as in cli:send: {', '.join(op.name for op in OPERATIONS)}."
+    f"Or an operation, alone or as in cli:send: {', '.join(op.name for op in OPERATIONS)}. "
+    f"By default, all but {_ONLY_IF_NAMED}."
 )
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -80,7 +84,8 @@ def main(
     """
     groups = _select(",".join(only or ()))
     counts, roles_given = _numbers("--sizes", sizes, MIN_MESSAGES), _numbers("--roles", roles, 2)
-    shape, cache = Shape(seed, replies, archived, words), cache and cache.resolve()
+    shape = Shape(seed, replies, archived, words)
+    cache, out = (folder and folder.resolve() for folder in (cache, out))
     for folder in filter(None, (cache, out)):
         folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
@@ -92,10 +97,11 @@ def main(
         teams = (roles_given[0], roles_given[-1])
         bench = Bench(cache or scratch, scratch, counts, teams, shape, repeats, batch_lines, rejoin)
         failed = _run(bench, {"build": _build} if build_only else groups)
-    print(bench.results.as_markdown(), end="")
-    if out:
-        (out / "scale.json").write_text(json.dumps(bench.results.as_json(), indent=1) + "\n")
-        (out / "scale.md").write_text(bench.results.as_markdown())
+        # Before cleaning up, which takes a while: the flat clone has half a million files.
+        print(bench.results.as_markdown(), end="", flush=True)
+        if out:
+            (out / "scale.json").write_text(json.dumps(bench.results.as_json(), indent=1) + "\n")
+            (out / "scale.md").write_text(bench.results.as_markdown())
     raise typer.Exit(failed)
 
 
@@ -148,7 +154,8 @@ def _select(only: str) -> dict[str, Group]:
     if unknown := min(wanted - known, default=None):
         problem = f"there is no {unknown!r}.{suggestion(unknown, sorted(known))}"
         raise typer.BadParameter(problem, param_hint="--only")
-    return groups | {name: run for name, run in _GROUPS.items() if name in wanted or not wanted}
+    wanted = wanted or _GROUPS.keys() - {_ONLY_IF_NAMED}
+    return groups | {name: run for name, run in _GROUPS.items() if name in wanted}
 
 
 def _numbers(option: str, text: str, least: int) -> list[int]:

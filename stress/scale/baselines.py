@@ -144,9 +144,10 @@ def report(bench: Bench) -> None:
             bench.results.require("report", measure, "B", size, None, "at most", _PAGE_LIMIT)
 
 
-def doctor(bench: Bench) -> None:
-    """Once each, since it reads the whole store."""
-    with bench.clones(bench.small, bench.large) as clones:
+def doctor(bench: Bench, *, largest: bool) -> None:
+    """Once each, since it reads the whole store: either the largest store or the other sizes."""
+    sizes = bench.sizes[-1:] if largest else bench.sizes[:-1]
+    with bench.clones(*(bench.small._replace(messages=size) for size in sizes)) as clones:
         bench.results.record("doctor", "doctor", {c.spec.label: c.run("doctor") for c in clones})
 
 

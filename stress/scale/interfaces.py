@@ -31,6 +31,7 @@ def measure(bench: Bench, interface: str, operations: Sequence[Operation]) -> No
             return callers[clone](operation, operation.prepare(clone))
 
         for op in operations:
+            print(f"{interface}:{op.name}", file=sys.stderr)
             specs = bench.specs if op.held or op.by_roles else (bench.small, bench.large)
             rivals = {c.spec: partial(once, op, c) for c in clones if c.spec in specs}
             found = interleave(rivals, bench.repeats if op.held else bench.few, warm_up=op.held)
