@@ -1,5 +1,6 @@
 import email
 import email.policy
+import json
 import os
 import re
 import socket
@@ -196,3 +197,22 @@ def test_what_must_not_be_pushed_stops_the_check_in_and_nothing_else(team, lead,
     lead.cli("flush")
     peer.pull()
     assert ids_in(peer.mail / "mailroom" / PEER) == [sent]
+
+
+def test_a_push_that_loses_a_race_is_tried_again(lead, peer, tmp_path):
+    sent = lead.send(PEER).id
+    peer.pull()
+    put(peer.mail, f"{PEER}/issues/open/1.md", "Theirs.\n")
+    peer.sgit("commit", "Ready to push")
+    script = f"""
+import subprocess
+def overtake(event, args):
+    if event == "http.client.send" and b"write-if-match" in args[1] and b"bare/refs" in args[1]:
+        subprocess.run(["{sgit_programs()}/sgit", "push"], cwd="{peer.root}", capture_output=True)
+sys.addaudithook(overtake)"""
+    flushed = lead.cli("flush", "--log-format=json", env=sgit_wrapper(tmp_path / "bin", script))
+    events = [json.loads(line) for line in flushed.stderr.splitlines()]
+    assert [e["status"] for e in events if "status" in e and e.get("command") == "push"] == [1, 0]
+    peer.pull()
+    assert ids_in(peer.mail / "mailroom" / PEER) == [sent]
+    assert (lead.vault / f"mail/{PEER}/issues/open/1.md").exists()

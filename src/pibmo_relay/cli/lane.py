@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from pibmo_relay.sites.settings import Lane
     from pibmo_relay.sites.trip import Trip
 
-app = typer.Typer(help="Send and receive signed, encrypted mail through a vault's append lanes.")
+app = typer.Typer(help="Send and receive encrypted mail through append lanes.")
 
 KeystoreFolder = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The keystore.  [default: ~/.sg-send]")
@@ -63,7 +63,7 @@ def export(
     key: Annotated[str | None, typer.Argument(metavar="[FINGERPRINT]")] = None,
     keystore: KeystoreFolder = None,
 ) -> None:
-    """Print a pair's public bundle, to give to the other end of a lane."""
+    """Print a pair's public bundle, for the other end."""
     bundle = _keystore(keystore).pair(key).as_json()
     current(ctx).result(bundle, json.dumps(bundle, indent=2))
 
@@ -74,7 +74,7 @@ def import_(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Someone's public bundle.")],
     keystore: KeystoreFolder = None,
 ) -> None:
-    """Keep a public bundle as a contact, and print its fingerprint."""
+    """Keep a public bundle as a contact."""
     folder = _keystore(keystore)
     from pibmo_relay.sites.lane.keys import read_bundle
 
@@ -99,7 +99,7 @@ def add(
     key: OwnKey = None,
     keystore: KeystoreFolder = None,
 ) -> None:
-    """Reach a site through a lane that its postmaster has opened for you."""
+    """Reach a site through a lane that was opened for you."""
     from pibmo_relay.sites import joining, settings
 
     folder = _keystore(keystore)
@@ -204,7 +204,7 @@ def revoke(
     ],
     timeout: PushTimeout = None,
 ) -> None:
-    """Close a sender's lanes and leave the others open. What is still in them is quarantined."""
+    """Close a sender's lanes. What is still in them is quarantined."""
     require_extra()
     from pibmo_relay.sites.lane import office
 

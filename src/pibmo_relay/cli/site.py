@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pibmo_relay.relay import Relay
     from pibmo_relay.sites.settings import Route
 
-app = typer.Typer(help="Exchange mail with other sites through a shared vault.")
+app = typer.Typer(help="Exchange mail with other sites through a vault.")
 
 SiteName = Annotated[str, typer.Argument(metavar="NAME", help="Your name for the site.")]
 Speakers = Annotated[
@@ -104,7 +104,7 @@ def confirm_added(session: Session, site: "Site", written: "Written") -> None:
 
 @app.command("list")
 def list_(ctx: typer.Context, offline: Offline = False) -> None:
-    """Show each site, its peers, and this machine's route to it."""
+    """Show each site, its peers, and the route from here."""
     from pibmo_relay.sites.quarantine import Quarantine
     from pibmo_relay.sites.settings import LaneRoute, Settings, VaultRoute
 
@@ -178,7 +178,7 @@ def quarantine(
     name: SiteName,
     clear: Annotated[bool, typer.Option("--clear", help="Delete what is listed.")] = False,
 ) -> None:
-    """List what came from a site to this machine and was not delivered, with the reasons."""
+    """List what came here from a site and was refused, and why."""
     from pibmo_relay.sites.joining import find_site
     from pibmo_relay.sites.quarantine import Quarantine
 
@@ -206,7 +206,7 @@ def original(
     out: Annotated[Path, typer.Option(metavar="FILE", help="A new file to write it to.")],
     offline: Offline = False,
 ) -> None:
-    """Save the .eml of a message that has attachments, or other parts that `read` does not show."""
+    """Save the .eml of a message that `read` shows only in part."""
     from pibmo_relay.sites.incoming import original_of
 
     session = current(ctx)

@@ -15,8 +15,8 @@ from email.message import Message as Part
 from email.utils import getaddresses, parsedate_to_datetime
 
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.model.layout import ADDRESS
-from pibmo_relay.model.message import MAX_ORIGINAL, MAX_SUBJECT, parse_date
+from pibmo_relay.model.layout import ADDRESS, parse_date
+from pibmo_relay.model.message import MAX_ORIGINAL, MAX_SUBJECT
 from pibmo_relay.model.text import inert
 
 MAX_HEADERS = 64 << 10
