@@ -14,7 +14,7 @@ from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.model.roster_merge import merge_rosters
 from pibmo_relay.store import refs
-from pibmo_relay.store.adopt import check_roster_change, open_store
+from pibmo_relay.store.adopt import check_branch, open_store
 from pibmo_relay.store.clone import Notify, Store
 from pibmo_relay.store.create import create_repository, name_branch, name_remote, start_history
 from pibmo_relay.store.failures import explained
@@ -129,7 +129,7 @@ async def _update(
     store = open_store(path, notify)
     before = store.snapshot().sound_roster
     if roster:
-        check_roster_change(store, roster)
+        check_branch(store, roster)
     wanted = roster or store.snapshot().roster
     is_new_url = url is not None and url != store.fetch_url(wanted.remote)
     if url and is_new_url:
