@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from pibmo_relay import log_to  # noqa: E402
 from tests import support  # noqa: E402
 
 settings.register_profile(
@@ -39,3 +40,17 @@ def team(tmp_path):
 def cli():
     """Runs the real `pibmo-relay` program."""
     return support.cli
+
+
+@pytest.fixture
+def on_event():
+    """`on_event(name=action)` runs each action once, at the engine's next such event."""
+    actions = {}
+
+    class Listener:
+        def info(self, event, **_):
+            actions.pop(event.replace(".", "_"), lambda: None)()
+
+    log_to(Listener())
+    yield actions.update
+    log_to(None)

@@ -146,6 +146,11 @@ class Team:
             )
         return member
 
+    def plain_clone(self, role):
+        """`role` at a clone that git made, without the installer."""
+        git(self.root, "clone", self.remote, "plain")
+        return Member(self.root / "plain", role)
+
     def files(self):
         """Every path on the remote's branch."""
         return git(self.remote, "ls-tree", "-r", "--name-only", self.roster.branch).splitlines()

@@ -16,11 +16,11 @@ from pibmo_relay.mailbox.views import DEFAULT_LIMIT, Listing, Located, Mailbox, 
 from pibmo_relay.mailbox.waiting import replies_to, wait_for
 from pibmo_relay.mailbox.writes import Clock, Writer
 from pibmo_relay.model.compose import Draft
-from pibmo_relay.model.errors import RelayError, TimedOutError
+from pibmo_relay.model.errors import RelayError, TimedOutError, TopologyGuardError
 from pibmo_relay.model.message import DEFAULT_WAIT, Message
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.model.text import duration
-from pibmo_relay.store.adopt import check_roster_change
+from pibmo_relay.store.adopt import check_branch
 from pibmo_relay.store.clone import Notify
 from pibmo_relay.store.index import Progress, no_progress
 from pibmo_relay.store.queries import Filters
@@ -251,7 +251,7 @@ class Relay:
         """Commit `roster`. Given the `base` it was edited from, only that edit is applied."""
 
         def plan(tx: Transaction) -> None:
-            check_roster_change(self.queue.store, roster)
+            check_branch(self.queue.store, roster)
             tx.set_roster(roster, base)
 
         _, delivery = await self._write(plan, queue)
@@ -351,5 +351,9 @@ async def open_relay(
         path, on_notice, policy or Policy(), progress=progress, one_shot=one_shot
     ) as queue:
         mailbox = Mailbox(queue.store, queue.index, role)
-        await queue.call(mailbox.check)
+        try:
+            await queue.call(mailbox.check)
+        except TopologyGuardError:
+            await queue.fetch()  # Someone may have corrected the roster since.
+            await queue.call(mailbox.check)
         yield Relay(queue, mailbox, clock)

@@ -21,17 +21,6 @@ def test_stray_and_edited_files_are_neither_committed_nor_touched(team):
     assert lead.do("thread", edited.stem)[0].body == "Some words."
 
 
-def test_an_edited_roster_does_not_stop_the_checkout(team):
-    lead = team.lead
-    (lead.store / "team.json").write_text("Mine.")
-    team.analyst.do("set_roster", roster_of("lead", "analyst", "tester"))
-
-    sent = lead.send(to="tester")
-
-    assert (lead.store / "team.json").read_text() == "Mine."
-    assert (lead.store / "mail" / f"{sent.id}.md").exists()
-
-
 def test_commit_a_after_a_failed_refresh_deletes_nothing(team):
     lead = team.lead
     first = lead.send()

@@ -55,7 +55,7 @@ def test_mail_that_the_remote_lost_is_put_back(team, damage):
         shutil.rmtree(team.remote)
         git(team.root, "init", "--bare", team.remote)
 
-    assert "putting them back" in team.analyst.cli("flush").stderr
+    assert "puts them back" in team.analyst.cli("flush").stderr
     assert team.files() == files
 
 

@@ -79,7 +79,7 @@ def _check_identity(mailbox: Mailbox) -> Iterator[Finding]:
 def _check_backlog(store: Store) -> Iterator[Finding]:
     if store.remotes() and (queued := store.queued()):
         yield Finding("backlog", f"Not yet pushed: {describe(queued)}.", "Run `pibmo-relay flush`.")
-    for name in store.kept(refs.CONFLICTS) + store.kept(refs.SET_ASIDE):
+    for name in store.refs_under(refs.CONFLICTS) + store.refs_under(refs.SET_ASIDE):
         yield Finding(
             "backlog",
             f"{name} keeps changes that clashed or were not mail. They will not be pushed.",

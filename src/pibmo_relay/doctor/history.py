@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pibmo_relay.doctor.findings import FIX, Finding
 from pibmo_relay.model.layout import Entry, parse_path
-from pibmo_relay.store.changes import Add, Restore
+from pibmo_relay.store.changes import Add, Restore, rank
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.git import run_git
 from pibmo_relay.store.objects import Oid
@@ -47,8 +47,7 @@ def check_history(snapshot: Snapshot, first: dict[Entry, Original]) -> Iterator[
     """What is still not as it first was. Purges and collapsed markers are as they should be."""
     # On trial, in the order of repair: what a restored message brings along is not named again.
     trial = Transaction(snapshot)
-    order = {"tombstone": 0, "message": 1}
-    for entry in sorted(first, key=lambda entry: (order.get(entry.kind, 2), entry)):
+    for entry in sorted(first, key=lambda entry: (rank(entry), entry)):
         (blob, commit), now = first[entry], snapshot.blob(entry.path)
         if now is None:
             repair: Add | Restore = Add(entry, blob)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import trio
 
 from pibmo_relay.mailbox.views import Listing, Mailbox
-from pibmo_relay.model.errors import RelayError
 from pibmo_relay.store import refs
 from pibmo_relay.store.queries import Queries
+from pibmo_relay.sync.nursery import plain_nursery
 from pibmo_relay.sync.queue import FlushQueue
 
 _LOCAL_POLL = 0.04
@@ -41,7 +41,6 @@ async def wait_for(
     if found.total:
         return found
     failure: str | None = None
-    problem: RelayError | None = None
 
     async def poll_remote() -> None:
         nonlocal failure
@@ -50,25 +49,20 @@ async def wait_for(
             # No answer can come to a request that is still queued here.
             backlog = await queue.call(queue.store.queued)
             failure = await queue.fetch()
-            if backlog and not failure:
-                failure = (await queue.deliver(backlog)).reason
+            if backlog and not failure and (reason := (await queue.deliver(backlog)).reason):
+                queue.store.notify(f"Mail is still queued here. {reason}")
             await trio.sleep(pause * random.uniform(0.8, 1.2))
             pause = min(pause * 1.3, _SLOWEST_REMOTE_POLL)
 
     with trio.move_on_after(timeout):
-        async with trio.open_nursery() as nursery:
+        async with plain_nursery() as nursery:
             if not offline and queue.has_remote():
                 nursery.start_soon(poll_remote)
             seen = None
-            try:
-                while not found.total:
-                    await trio.sleep(_LOCAL_POLL)
-                    commit = await queue.call(lambda: queue.store.ref(refs.LOCAL))
-                    if commit != seen:
-                        seen, found = commit, await queue.call(look)
-            except RelayError as error:
-                problem = error
+            while not found.total:
+                await trio.sleep(_LOCAL_POLL)
+                commit = await queue.call(lambda: queue.store.ref(refs.LOCAL))
+                if commit != seen:
+                    seen, found = commit, await queue.call(look)
             nursery.cancel_scope.cancel()
-    if problem:
-        raise problem
     return found if found.total else found._replace(stale=failure)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from pibmo_relay.model.errors import RelayError, check_choice
-from pibmo_relay.model.layout import is_peer
+from pibmo_relay.model.layout import EARLIEST, LATEST, is_peer
 from pibmo_relay.model.message import BODILESS, MAX_SUBJECT, PRIORITIES, TYPES, Header, Message
 from pibmo_relay.model.roster import Roster
 
@@ -69,7 +69,7 @@ def compose(
         thread=parent.thread if parent else message_id,
         in_reply_to=parent_id,
         # A reply sorts after its parent even when this machine's clock is behind.
-        date=max(now, parent.date + TICK) if parent else now,
+        date=min(max(now, parent.date + TICK if parent else EARLIEST), LATEST),
         headers=headers,
         body=draft.body,
     )

@@ -9,6 +9,8 @@ ROSTER_FILE = "team.json"
 FLAT_VERSION = "pibmo-relay/2"
 VOLUMES_VERSION = "pibmo-relay/3"
 VOLUME_SIZE = 1000
+EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
+LATEST = datetime(9001, 1, 1, tzinfo=UTC)
 
 ID = r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}"
 ROLE = r"[A-Za-z0-9_-]{1,64}"
@@ -111,6 +113,7 @@ def parse_stamp(stamp: str | None) -> datetime | None:
 def parse_date(text: str) -> datetime:
     """An ISO 8601 date or time, taken as UTC unless it says otherwise. Raises ValueError."""
     date = datetime.fromisoformat(text)
-    if not 1970 <= date.year <= 9000:
+    date = date if date.tzinfo else date.replace(tzinfo=UTC)
+    if not EARLIEST <= date <= LATEST:
         raise ValueError(f"the date {text!r} is out of range")
-    return date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)
+    return date.astimezone(UTC)

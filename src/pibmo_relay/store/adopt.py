@@ -49,7 +49,7 @@ def _start(store: Store) -> None:
 
 def _lone_store_branch(store: Store) -> Oid | None:
     """For a clone that checked nothing out, because the remote's HEAD names another branch."""
-    tips = {store.ref(name) for name in store.repo.references if name.startswith("refs/remotes/")}
+    tips = {store.ref(name) for name in store.refs_under("refs/remotes")}
     stores = [tip for tip in tips if store.at(tip).version]
     return stores[0] if len(stores) == 1 else None
 
@@ -75,15 +75,19 @@ def adopt_head(store: Store) -> Oid | None:
 def _take(store: Store, tx: Transaction, head: Snapshot, seen: Oid | None) -> None:
     assert head.commit is not None
     assert tx.snapshot.commit is not None
-    # Where the person's own work begins: the latest point shared with us or with what we showed.
-    fork = store.repo.merge_base(head.commit, tx.snapshot.commit)
-    shown = store.repo.merge_base(head.commit, seen) if seen else None
-    before = store.at(shown if shown and not (fork and store.descends(fork, shown)) else fork)
+    # The person's own work begins at the latest point shared with us or with what they pulled.
+    pulled = [store.ref(name) for name in store.refs_under("refs/remotes")]
+    start = None
+    for known in filter(None, [tx.snapshot.commit, seen, *pulled]):
+        fork = store.repo.merge_base(head.commit, known)
+        if fork and (start is None or store.descends(fork, start)):
+            start = fork
+    before = store.at(start)
 
     tx.apply(additions(tx.snapshot, head))
     if head.blob(ROSTER_FILE) != before.blob(ROSTER_FILE) and head.version:
         try:
-            check_roster_change(store, head.roster)
+            check_branch(store, head.roster)
             tx.apply([MergeRoster(before.sound_roster, head.roster)])
         except RelayError as error:
             store.notify(f"The team.json committed by hand is not obeyed. {error}")
@@ -94,8 +98,7 @@ def _take(store: Store, tx: Transaction, head: Snapshot, seen: Oid | None) -> No
     left = [path for path, _, new in deltas if now.blob(path) != new]
     if now.sound_roster == head.sound_roster and ROSTER_FILE in left:
         left.remove(ROSTER_FILE)
-    tracked = (store.ref(name) for name in store.repo.references if name.startswith("refs/remotes"))
-    if left and not any(tip and store.descends(tip, head.commit) for tip in tracked):
+    if left:
         kept = store.keep(refs.SET_ASIDE, head.commit)
         store.notify(
             f"A commit made by hand changed {inert(left[0], 120)}, which is not new mail and is "
@@ -103,9 +106,8 @@ def _take(store: Store, tx: Transaction, head: Snapshot, seen: Oid | None) -> No
         )
 
 
-def check_roster_change(store: Store, roster: Roster) -> None:
-    """Raise RelayError if making `roster` the store's would cut clones off or break the guard."""
-    roster.check_topology()
+def check_branch(store: Store, roster: Roster) -> None:
+    """Raise RelayError if `roster` names another branch, which would cut clones off."""
     current = store.snapshot().sound_roster
     if current and current.branch != roster.branch and store.remotes() and store.ref(refs.BASE):
         old, new = current.branch, roster.branch

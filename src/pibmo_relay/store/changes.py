@@ -53,9 +53,17 @@ _RANK = {"tombstone": 0, "message": 1}
 _NOUNS = {Restore: "repair", Drop: "redundant marker", MergeRoster: "roster change"}
 
 
-def in_order(adds: Iterable[Add]) -> list[Add]:
+def rank(entry: Entry) -> int:
     """Tombstones, then messages, then the files that need their message to be there."""
-    return sorted(adds, key=lambda add: _RANK.get(add.entry.kind, 2))
+    return _RANK.get(entry.kind, 2)
+
+
+def in_order(adds: Iterable[Add]) -> list[Add]:
+    return sorted(adds, key=lambda add: rank(add.entry))
+
+
+def changes_roster(changes: Iterable[Change]) -> bool:
+    return any(isinstance(change, MergeRoster) for change in changes)
 
 
 def additions(target: Snapshot, source: Snapshot) -> list[Add]:
@@ -99,11 +107,9 @@ def _roster_ancestor(local: Snapshot, tip: Snapshot, base: Snapshot) -> Roster |
     repo = local.objects.repo
     if tip.commit is None or local.commit is None:
         return None
-    if base.commit and (
-        base.commit == tip.commit or repo.is_shallow or repo.descendant_of(tip.commit, base.commit)
-    ):
+    if base.commit and (base.commit == tip.commit or repo.is_shallow):
         return base.sound_roster
-    # The remote was rewound or is new to us, so what it lacks is ours to put back.
+    # The fork is later than `base` after a push whose reply was lost, and earlier after a rewind.
     return Snapshot(local.objects, repo.merge_base(local.commit, tip.commit)).sound_roster
 
 

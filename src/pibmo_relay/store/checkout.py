@@ -1,5 +1,6 @@
 """The working tree: a derived view of recent mail, there for `cat` and `grep`."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,10 +8,10 @@ from pathlib import Path
 
 from pibmo_relay.events import emit
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.model.layout import volume_root
+from pibmo_relay.model.layout import ROSTER_FILE, volume_root
 from pibmo_relay.model.message import MAX_ORIGINAL
 from pibmo_relay.store import refs
-from pibmo_relay.store.adopt import adopt_head
+from pibmo_relay.store.adopt import adopt_head, uncommitted_roster_edit
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.failures import explained
 from pibmo_relay.store.git import run_git
@@ -102,13 +103,28 @@ def _update_files(store: Store, head: Snapshot, target: Snapshot, lock: FileLock
     if not (lock.holder_died or unfinished) and git("read-tree", "-m", "-u", *trees, check=False):
         return
     # git would not overwrite something. Clear what a dead refresh left, keep what a person did.
-    git("read-tree", "--reset", str(target.commit))
-    for shown in (head, *map(store.at, unfinished)):
-        for path in _outdated_files(store, shown, target):
-            path.unlink()
+    shown = (head, *map(store.at, unfinished))
+    outdated = {path for old in shown for path in _outdated_files(store, old, target)}
+    if head.blob(ROSTER_FILE) != target.blob(ROSTER_FILE):
+        _check_roster_file(store, outdated)
+    if not git("read-tree", "--reset", str(target.commit), check=False):
+        if not (store.git_dir / "index.lock").exists():
+            (store.git_dir / "index").unlink(missing_ok=True)  # A power cut can leave it empty.
+        git("read-tree", "--reset", str(target.commit))
+    for path in outdated:
+        path.unlink()
     if cone:
         git("sparse-checkout", "reapply")
     git("checkout-index", "--all", "--quiet", "--index", check=False)
+
+
+def _check_roster_file(store: Store, outdated: set[Path]) -> None:
+    # If HEAD moved on under this edit, committing it would undo the other member's change.
+    if store.path.resolve() / ROSTER_FILE not in outdated and uncommitted_roster_edit(store):
+        raise RelayError(
+            "roster_edited",
+            "team.json has an edit here and has also changed elsewhere. Commit or undo the edit.",
+        )
 
 
 def _names_in(path: Path) -> set[str]:
@@ -132,7 +148,7 @@ def _outdated_files(store: Store, head: Snapshot, target: Snapshot) -> Iterator[
     root = store.path.resolve()
     for name, old, new in store.objects.diff(head.tree, target.tree):
         path = root / name
-        if path.is_file() and path.resolve() == path and path.stat().st_size <= MAX_ORIGINAL:
+        if os.path.isfile(path) and _has_no_link(path) and path.stat().st_size <= MAX_ORIGINAL:
             data = path.read_bytes()
             with suppress(ValueError):
                 before, after = (
@@ -164,6 +180,10 @@ def _make_mailboxes(store: Store, target: Snapshot) -> None:
     for role in target.roster.addressable:
         for box in ("inbox", "sent"):
             folder = root / "roles" / role / box
-            if not folder.exists() and folder.resolve() == folder:
-                with suppress(NotADirectoryError, FileExistsError):
+            if not os.path.lexists(folder) and _has_no_link(folder):
+                with suppress(OSError):  # Another member's file may be in the way.
                     folder.mkdir(parents=True)
+
+
+def _has_no_link(path: Path) -> bool:
+    return os.path.realpath(path) == str(path)

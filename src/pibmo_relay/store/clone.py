@@ -121,7 +121,7 @@ class Store:
         refs.move_ref(self.repo, name, commit, self.ref(name))
         return name
 
-    def kept(self, family: str) -> list[str]:
+    def refs_under(self, family: str) -> list[str]:
         return [name for name in self.repo.references if name.startswith(f"{family}/")]
 
     def remotes(self) -> list[str]:

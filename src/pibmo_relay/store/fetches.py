@@ -24,10 +24,13 @@ def new_namespace() -> str:
 
 
 def read_fetched(store: Store, namespace: str) -> Fetched:
-    try:
-        names = os.listdir(store.git_dir / namespace / "parked")
-    except FileNotFoundError:
-        names = []
+    # Loose first: `git gc` writes a ref to packed-refs before it removes the loose one.
+    names: set[str] = set()
+    with suppress(FileNotFoundError):
+        names.update(os.listdir(store.git_dir / namespace / "parked"))
+    with suppress(FileNotFoundError):
+        packed = (store.git_dir / "packed-refs").read_text(errors="replace")
+        names.update(re.findall(f" {namespace}/parked/(.*)", packed))
     parked = {
         name: commit
         for name in sorted(names)
@@ -39,6 +42,12 @@ def read_fetched(store: Store, namespace: str) -> Fetched:
 
 def forget(store: Store, namespace: str) -> None:
     shutil.rmtree(store.git_dir / namespace, ignore_errors=True)
+
+
+def forget_named(store: Store, complaint: str) -> None:
+    """Remove the dead fetch that git complains of, whose ref a power cut left empty."""
+    for namespace in re.findall(f"bad object ({refs.FETCHES}/[0-9a-f]{{16}})/", complaint):
+        forget(store, namespace)
 
 
 def forget_abandoned(store: Store, older_than: float) -> None:

@@ -1,18 +1,20 @@
 """Removing loose objects that a crash or a bad disk has cut short."""
 
+import re
 import zlib
 from contextlib import suppress
 from pathlib import Path
 
 from pibmo_relay.events import emit
+from pibmo_relay.store.git import run_git
 
 
 def remove_damaged_objects(git_dir: Path) -> int:
-    """Move unreadable loose objects to `relay/damaged/`, so that they can be written again.
+    """Move unreadable loose objects to `relay/damaged/`, and write again those in the checkout.
 
     Returns how many there were. This works on a repository too broken to open.
     """
-    damaged = 0
+    damaged = set()
     for path in git_dir.glob("objects/??/" + "[0-9a-f]" * 38):
         with suppress(FileNotFoundError):
             try:
@@ -22,5 +24,16 @@ def remove_damaged_objects(git_dir: Path) -> int:
                 kept.parent.mkdir(parents=True, exist_ok=True)
                 path.replace(kept)
                 emit("object.damaged", object=kept.name)
-                damaged += 1
-    return damaged
+                damaged.add(kept.name)
+    if damaged:
+        _rewrite_from_checkout(git_dir.parent, damaged)
+    return len(damaged)
+
+
+def _rewrite_from_checkout(folder: Path, damaged: set[str]) -> None:
+    """For mail that is still queued, the checkout has the only other copy."""
+    listed = run_git(folder, "ls-files", "--stage", "--sparse", "-z", check=False).stdout
+    for oid, name in re.findall(r"100644 (\w+) 0\t([^\0]+)", listed):
+        if oid in damaged:
+            run_git(folder, "hash-object", "-w", "--no-filters", "--", name, check=False)
+    run_git(folder, "write-tree", check=False)

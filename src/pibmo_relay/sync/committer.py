@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import trio
@@ -27,7 +28,7 @@ class Committed(NamedTuple, Generic[T]):
 @dataclass(eq=False)
 class _Write:
     plan: Plan[Any]
-    outcome: Committed[Any] | RelayError | None = None
+    outcome: Committed[Any] | Exception | None = None
     done: trio.Event = field(default_factory=trio.Event)
 
 
@@ -57,7 +58,7 @@ class Committer:
             if write in self._waiting:
                 self._waiting.remove(write)
             raise
-        if isinstance(write.outcome, RelayError):
+        if isinstance(write.outcome, Exception):
             raise write.outcome
         assert write.outcome is not None
         return write.outcome
@@ -67,7 +68,7 @@ class Committer:
             while self._waiting:
                 group, self._waiting = self._waiting, []
                 try:
-                    await self._worker.call(lambda group=group: self._commit(group))  # type: ignore[misc]
+                    await self._worker.call(partial(self._commit, group))
                 except RelayError as error:
                     for write in group:
                         write.outcome = error
@@ -82,7 +83,8 @@ class Committer:
                 start = len(tx.asked)
                 try:
                     value = write.plan(tx)
-                except RelayError as error:
+                except (RelayError, TypeError, AttributeError) as error:
+                    # A refusal, or an argument of the wrong type: that caller's alone.
                     if isinstance(error, DamagedError) or len(tx.asked) > start:
                         raise
                     write.outcome = error

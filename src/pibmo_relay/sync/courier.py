@@ -10,10 +10,10 @@ import trio
 from pibmo_relay.events import emit
 from pibmo_relay.model.errors import DamagedError
 from pibmo_relay.store import fetches, refs
-from pibmo_relay.store.changes import Change
+from pibmo_relay.store.changes import Add, Change
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.sync import replay
-from pibmo_relay.sync.failures import RaceError, TransientError
+from pibmo_relay.sync.failures import DeclinedError, RaceError, TransientError
 from pibmo_relay.sync.parking import Parking
 from pibmo_relay.sync.policy import Policy, Setback, pause
 from pibmo_relay.sync.transport import Transport
@@ -30,6 +30,8 @@ class Trip:
     """One delivery's progress. `owed` is None for a flush, which owes whatever it finds."""
 
     owed: Sequence[Change] | None
+    is_write: bool
+    branch: str | None = None
     rounds: int = 0
     last_error: str | None = None
     setback: Setback = "stalled"
@@ -100,7 +102,8 @@ class Courier:
             trip.took = trio.current_time() - started
 
     async def _round(self, transport: Transport, trip: Trip) -> None:
-        writing = trip.rounds == 1 and trip.owed is not None
+        transport = transport.on(trip.branch)
+        writing = trip.rounds == 1 and trip.is_write
         if writing and self._is_crowded() and await self._parking.park(transport):
             # Racing a crowd costs a fetch and a push that will most likely be wasted.
             trip.setback = "parked"
@@ -111,6 +114,9 @@ class Courier:
             rebased = await self._rebase(transport, sighting, trip.owed)
         else:
             _, rebased = await self._fetch_and_rebase(transport, trip.owed)
+        if rebased.branch != transport.upstream.branch:
+            trip.branch = rebased.branch
+            raise TransientError("branch_moved", f"The store has moved to {trip.branch!r}.")
         if rebased.landed or rebased.head == rebased.tip:
             if trip.owed is None:
                 self._sweep_later(transport, rebased.spent)
@@ -122,15 +128,33 @@ class Courier:
 
         self._before_push()
         try:
-            await transport.push(rebased.head)
-        except RaceError as error:
-            await self._lose(transport, trip, rebased.tip, error)
+            await self._push(transport, trip, rebased.tip, rebased.head)
+        except DeclinedError:
+            # One message that a hook refuses, perhaps another member's, must not hold up the rest.
+            parked = set().union(*rebased.waiting.values())
+            own = (
+                trip.owed or ()
+                if trip.is_write
+                else [c for c in rebased.pending if not (isinstance(c, Add) and c.entry in parked)]
+            )
+            part = await self._worker.call(lambda: replay.commit_only(self._store, rebased, own))
+            if part:
+                await self._push(transport, trip, rebased.tip, part)
+            if part and trip.is_write:
+                return
             raise
-        await self._worker.call(lambda: replay.confirm_push(self._store, rebased))
         emit("round.won", carried=len(rebased.waiting))
         if len(rebased.waiting) > 1:
             self._store.touch("crowded")
         self._sweep_later(transport, [*rebased.spent, *rebased.waiting])
+
+    async def _push(self, transport: Transport, trip: Trip, tip: Oid | None, head: Oid) -> None:
+        try:
+            await transport.push(head)
+        except RaceError as error:
+            await self._lose(transport, trip, tip, error)
+            raise
+        await self._worker.call(lambda: replay.confirm_push(self._store, tip, head))
 
     async def _lose(
         self, transport: Transport, trip: Trip, tip: Oid | None, error: RaceError
@@ -159,8 +183,7 @@ class Courier:
             sighting = _Sighting(trio.current_time(), fetched, base_before)
             return sighting, await self._rebase(transport, sighting, owed)
         except TransientError as error:
-            if refs.FETCHES in error.message:  # A ref that a power cut left empty.
-                await self._worker.call(lambda: fetches.forget_abandoned(store, older_than=5))
+            fetches.forget_named(store, error.message)
             raise
         finally:
             fetches.forget(store, namespace)

@@ -10,6 +10,10 @@ class SyncError(RelayError):
     """The remote could not be reached or said no. Retrying will not help; the mail stays queued."""
 
 
+class DeclinedError(SyncError):
+    """The remote took the push, and a hook or a rule of its own refused it."""
+
+
 class TransientError(SyncError):
     """A timeout, a busy host or a dropped connection."""
 
@@ -59,7 +63,7 @@ def rejection(action: str, verdict: str, stderr: str) -> RelayError:
     """The error for a ref that git reported as rejected, with `verdict` as its reason."""
     words = git_words(f"{verdict}\n{stderr}")
     if _DECLINED.search(verdict) and not verdict.startswith("[rejected]"):
-        return SyncError("remote_declined", f"{action} was declined: {words}")
+        return DeclinedError("remote_declined", f"{action} was declined: {words}")
     if re.search("remote failure|unpack|missing necessary|migrate", verdict):
         return TransientError("remote_busy", f"{action} failed: {words}")
     # The wording of a lost race varies by version of git, so it is whatever else remains.
@@ -74,5 +78,5 @@ def git_words(output: str) -> str:
 
 
 def hide_credentials(text: str) -> str:
-    text = re.sub(r"(?<=://)[^/\s]*@", "***@", text)
+    text = re.sub(r"(?<=://)\S*@", "***@", text)
     return re.sub(r"(://[^\s?']*\?)[^\s']+", r"\1***", text)

@@ -3,12 +3,13 @@
 import re
 
 from pibmo_relay.events import emit
+from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.layout import Entry
 from pibmo_relay.store.changes import additions, describe
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.commits import write_commit
 from pibmo_relay.store.objects import Oid
-from pibmo_relay.sync.failures import SyncError
+from pibmo_relay.sync.failures import DeclinedError, SyncError
 from pibmo_relay.sync.replay import Rebased
 from pibmo_relay.sync.transport import Transport
 from pibmo_relay.sync.worker import Worker
@@ -54,7 +55,7 @@ class Parking:
         if not self._refused():
             try:
                 await transport.unpark(names[:_MAX_REFS])
-            except SyncError as error:
+            except RelayError as error:
                 self._note(error)
 
     def _write(self, store: Store) -> tuple[Oid | None, set[Entry]]:
@@ -73,8 +74,8 @@ class Parking:
         age = self._worker.store.age("parking-refused")
         return age is not None and age < _REFUSAL_LASTS
 
-    def _note(self, error: SyncError) -> None:
+    def _note(self, error: RelayError) -> None:
         emit("park.failed", cause=error.code)
         # An outage says nothing about custom refs. A sandbox's proxy refuses them with HTTP 403.
-        if error.code == "remote_declined" or re.search("(error:|HTTP) 403", error.message):
+        if isinstance(error, DeclinedError) or re.search("(error:|HTTP) 403", error.message):
             self._worker.store.touch("parking-refused")

@@ -11,6 +11,7 @@ import trio
 
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.store.git import GIT, NO_GIT, git_environment
+from pibmo_relay.sync.failures import TransientError
 
 # A remote on a path that gets TERM removes its locks, and one that gets KILL does not.
 _GRACE = 2.0
@@ -36,6 +37,8 @@ async def run_remote_git(folder: Path, *args: str) -> Finished:
         )
     except FileNotFoundError:
         raise RelayError("no_git", NO_GIT) from None
+    except OSError as error:
+        raise TransientError("no_process", f"Cannot start git: {error.strerror}.") from None
     stdout, stderr = process.stdout, process.stderr
     assert isinstance(stdout, trio.lowlevel.FdStream)
     assert isinstance(stderr, trio.lowlevel.FdStream)

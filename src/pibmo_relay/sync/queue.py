@@ -21,7 +21,7 @@ from pibmo_relay.sync.courier import Courier, Trip
 from pibmo_relay.sync.housekeeper import Housekeeper
 from pibmo_relay.sync.nursery import plain_nursery
 from pibmo_relay.sync.policy import Policy
-from pibmo_relay.sync.replay import holds
+from pibmo_relay.sync.replay import is_carried
 from pibmo_relay.sync.transport import Stats, Transport, find_upstream
 from pibmo_relay.sync.worker import Worker, repair_objects
 
@@ -86,11 +86,11 @@ class FlushQueue:
             return Delivery("local")
         if offline:
             with suppress(RelayError):  # The write is committed, so nothing may fail it now.
-                if await self._carried(Trip(owed)):
+                if owed is not None and await self.call(lambda: is_carried(self.store, owed)):
                     return Delivery("pushed")
             return Delivery("queued", "No push was asked for.")
         timeout = self.policy.timeout if timeout is None else timeout
-        asked, trip = trio.current_time(), Trip(owed)
+        asked, trip = trio.current_time(), Trip(owed, is_write=owed is not None)
         try:
             with trio.move_on_after(timeout):
                 # One task at a time carries everyone's work, and the rest find theirs done.
@@ -133,11 +133,11 @@ class FlushQueue:
             transport = await self._transport(timeout / 2)
             if transport is None:
                 return Delivery("local")
-            if await self._carried(trip):
+            if await self._carried(trip, asked):
                 return Delivery("pushed")
-            if trip.owed is not None and self._failed and self._failed[0] > asked:
+            if trip.is_write and self._failed and self._failed[0] > asked:
                 return self._failed[1]  # That attempt began after our commit, so it was ours too.
-            if not await self._wait_for_turn(lock, trip, min(_SYNC_PATIENCE, timeout / 4)):
+            if not await self._wait_for_turn(lock, trip, asked, min(_SYNC_PATIENCE, timeout / 4)):
                 await self._courier.deliver(transport, trip)
         except (RelayError, OSError) as error:
             known = error if isinstance(error, RelayError) else disk_error(self.store.path, error)
@@ -149,7 +149,9 @@ class FlushQueue:
         emit("delivery.finished", rounds=trip.rounds)
         return Delivery("pushed", None, trip.rounds)
 
-    async def _wait_for_turn(self, lock: FileLock, trip: Trip, patience: float) -> bool:
+    async def _wait_for_turn(
+        self, lock: FileLock, trip: Trip, asked: float, patience: float
+    ) -> bool:
         """Wait for the sync lock. Returns True if its holder carried our mail meanwhile."""
         if lock.try_acquire():
             return False
@@ -157,15 +159,18 @@ class FlushQueue:
             while True:
                 await trio.sleep(0.01)
                 acquired = lock.try_acquire()
-                if await self._carried(trip):
+                if await self._carried(trip, asked):
                     return True
                 if acquired:
                     break
         return False
 
-    async def _carried(self, trip: Trip) -> bool:
-        owed = trip.owed
-        return owed is not None and await self.call(lambda: holds(self.store.base(), owed))
+    async def _carried(self, trip: Trip, asked: float) -> bool:
+        """Whether the branch has been seen since `asked`, with what the trip owes on it."""
+        owed, age = trip.owed, self.store.age("fetched")
+        if owed is None or age is None or age > trio.current_time() - asked:
+            return False
+        return await self.call(lambda: is_carried(self.store, owed))
 
     async def _transport(self, timeout: float) -> Transport | None:
         upstream = await self.call(lambda: find_upstream(self.store))

@@ -7,7 +7,15 @@ from pibmo_relay.events import emit
 from pibmo_relay.model.layout import Entry
 from pibmo_relay.model.text import count, inert
 from pibmo_relay.store import refs
-from pibmo_relay.store.changes import Add, Change, additions, describe, unpushed
+from pibmo_relay.store.changes import (
+    Add,
+    Change,
+    additions,
+    changes_roster,
+    describe,
+    in_order,
+    unpushed,
+)
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.fetches import Fetched
 from pibmo_relay.store.objects import Oid
@@ -22,7 +30,8 @@ class Rebased(NamedTuple):
 
     `head` is the commit to push, which is `tip` if there is nothing to push. `pending` is what it
     adds. `landed` says whether what the caller owes is on the branch. Of the parked refs,
-    `waiting` hold files that the branch lacks and `spent` do not.
+    `waiting` hold files that the branch lacks and `spent` do not. `branch` is the one that the
+    roster names now.
     """
 
     tip: Oid | None
@@ -31,11 +40,19 @@ class Rebased(NamedTuple):
     landed: bool
     waiting: dict[str, set[Entry]]
     spent: list[str]
+    branch: str
 
 
 def holds(snapshot: Snapshot, changes: Sequence[Change]) -> bool:
     """Whether `snapshot` already has all of `changes`."""
     return snapshot.commit is not None and not Transaction(snapshot).apply(changes).files
+
+
+def is_carried(store: Store, owed: Sequence[Change]) -> bool:
+    """Whether the branch, as last seen, has `owed`."""
+    return holds(store.base(), owed) and not (
+        changes_roster(owed) and changes_roster(store.queued())
+    )
 
 
 def rebase(
@@ -58,11 +75,16 @@ def rebase(
             tip = base  # Another process on this clone saw the remote later than we did.
         _check_remote(store, upstream, local, tip)
 
-        waiting = {name: adds for name, adds in parked.items() if not holds(tip, adds)}
-        landed = owed is not None and holds(tip, owed)
+        waiting = _waiting(tip, parked)
         ours = Transaction(tip).apply(unpushed(local, tip, base))
+        # A roster change may build on an earlier one, so it has landed only when they all have.
+        landed = (
+            owed is not None
+            and holds(tip, owed)
+            and not (changes_roster(owed) and changes_roster(ours.applied))
+        )
         # A writer whose mail has landed is about to leave, and would never push the others'.
-        theirs = [] if landed else [add for adds in waiting.values() for add in adds]
+        theirs = [] if landed else in_order(add for adds in waiting.values() for add in adds)
         _report(store, upstream, ours)
         head, pending = _rebuild(store, local, base, ours, theirs)
 
@@ -74,7 +96,18 @@ def rebase(
     store.touch("fetched")
     entries = {name: {add.entry for add in adds} for name, adds in waiting.items()}
     spent = [name for name in parked if name not in waiting]
-    return Rebased(tip.commit, head, pending, landed, entries, spent)
+    return Rebased(tip.commit, head, pending, landed, entries, spent, ours.roster.branch)
+
+
+def _waiting(tip: Snapshot, parked: dict[str, list[Add]]) -> dict[str, list[Add]]:
+    """The parked commits that `tip` lacks. A marker's message may be in another of them."""
+    lacking = {name for name, adds in parked.items() if not holds(tip, adds)}
+    coming = {a.entry.id for name in lacking for a in parked[name] if a.entry.kind == "message"}
+    return {
+        name: adds
+        for name, adds in parked.items()
+        if name in lacking or any(add.entry.id in coming for add in adds)
+    }
 
 
 def _rebuild(
@@ -135,7 +168,7 @@ def _report(store: Store, upstream: Upstream, ours: Transaction) -> None:
         emit("rebase.healed", changes=len(lost))
         store.notify(
             f"{upstream} has lost {describe(lost)} (rewound, recreated or deleted by hand). "
-            "This clone is putting them back."
+            "This clone puts them back with its next push."
         )
     if ours.conflicts or ours.roster_clashes:
         local = store.ref(refs.LOCAL)
@@ -149,8 +182,18 @@ def _report(store: Store, upstream: Upstream, ours: Transaction) -> None:
         )
 
 
-def confirm_push(store: Store, pushed: Rebased) -> None:
-    """Record that the branch is now at `pushed.head`, unless a later fetch has said more."""
+def commit_only(store: Store, rebased: Rebased, changes: Sequence[Change]) -> Oid | None:
+    """A commit of just `changes` on the tip, if that is some of what is pending and not all."""
     with store.commit_lock():
-        if store.ref(refs.BASE) == pushed.tip:
-            refs.move_ref(store.repo, refs.BASE, pushed.head, pushed.tip)
+        part = Transaction(store.at(rebased.tip)).apply(changes)
+        if rebased.tip and 0 < len(part.applied) < len(rebased.pending):
+            return part.write(f"Deliver {describe(part.applied)}")
+    return None
+
+
+def confirm_push(store: Store, tip: Oid | None, pushed: Oid) -> None:
+    """Record that the branch went from `tip` to `pushed`, unless a later fetch has said more."""
+    with store.commit_lock():
+        if store.ref(refs.BASE) == tip:
+            refs.move_ref(store.repo, refs.BASE, pushed, tip)
+    store.touch("fetched")

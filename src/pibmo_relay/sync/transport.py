@@ -6,7 +6,7 @@ it ignores SSH config and credential helpers, and it cannot be cancelled.
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import trio
@@ -95,6 +95,10 @@ class Transport:
     upstream: Upstream
     timeout: float
     stats: Stats
+
+    def on(self, branch: str | None) -> "Transport":
+        """The same line, to another branch if one is given."""
+        return replace(self, upstream=replace(self.upstream, branch=branch)) if branch else self
 
     async def fetch(self, namespace: str) -> None:
         """Fetch the branch to `<namespace>/tip` and parked refs to `<namespace>/parked/`."""
