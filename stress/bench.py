@@ -87,6 +87,7 @@ def measure(cell: Cell) -> dict[str, Any]:
     return asdict(cell) | {
         "seconds": round(max(entry.end for entry in entries), 4),
         "harness_cpu_seconds": round(overhead, 2),
+        "connections": sum(link.connections for link in cluster.remote.links),
         "on_branch": len({mail.body for mail in branch.mail} & {e.request.body for e in entries}),
         "gave_up": sum(entry.outcome.delivery != "pushed" for entry in entries),
         "latencies": [round(seconds, 4) for seconds in latencies(entries)],

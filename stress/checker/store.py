@@ -75,7 +75,8 @@ def sound(repositories: Sequence[Path]) -> Iterator[Violation]:
 
 
 def _ask(repository: Path, *args: str) -> str:
-    done = subprocess.run(["git", *args], cwd=repository, capture_output=True, text=True)
+    command = ["git", "-c", "advice.sparseIndexExpanded=false", *args]
+    done = subprocess.run(command, cwd=repository, capture_output=True, text=True)
     return (done.stdout + done.stderr).strip() or (
         f"exit {done.returncode}" * bool(done.returncode)
     )

@@ -1,12 +1,16 @@
 """Faults of one real process: killed, paused, or out of room."""
 
+import os
 import signal
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import trio
 
 from stress.clients.process import AtStep
 from stress.faults.stage import Stage
+from stress.remotes import Transport
 
 QUIET_STEPS = (
     "commit.locked",
@@ -40,10 +44,17 @@ async def kill_at_each_step(stage: Stage) -> None:
 
 
 async def kill_at_random(stage: Stage) -> None:
-    """`kill -9` a few milliseconds into some step, inside libgit2 or with git still running."""
+    """`kill -9` a few milliseconds into some step, inside libgit2 or with git still running.
+
+    Half of the time that git dies too, as when a container is stopped.
+    """
+    # On a path the server is a child too, and a lock that it leaves is the `remote-lock` fault.
+    has_server = stage.cluster.remote.transport is not Transport.PATH
 
     async def kill_soon(process: trio.Process) -> None:
         await trio.sleep(stage.rng.uniform(0, 0.02))
+        if has_server and stage.rng.random() < 0.5 and process.poll() is None:
+            _kill_tree(process.pid)
         process.kill()
 
     async with trio.open_nursery() as nursery:
@@ -54,6 +65,19 @@ async def kill_at_random(stage: Stage) -> None:
                     nursery.start_soon(kill_soon, process)
 
             await _kill(stage, aim, f"after {step}")
+
+
+def _kill_tree(pid: int) -> None:
+    """Kill a child of ours and, where Linux's /proc lists them, all that it has started."""
+    with suppress(ProcessLookupError, FileNotFoundError):
+        # Once stopped it reaps nobody, so its children's ids cannot pass to other processes.
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+                for child in listing.read_text().split():
+                    _kill_tree(int(child))
+        finally:
+            os.kill(pid, signal.SIGKILL)
 
 
 async def _kill(stage: Stage, at_step: AtStep, note: str) -> None:
