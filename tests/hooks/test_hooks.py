@@ -47,6 +47,11 @@ def agent(lead):
     return Agent(lead.store)
 
 
+@pytest.fixture(autouse=True)
+def interactive_host(monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_ENTRYPOINT", "cli")
+
+
 def eventually(check):
     deadline = time.monotonic() + 60
     while not (found := check()):
@@ -138,6 +143,11 @@ def test_an_idle_watch_ends_with_a_newer_one_a_prompt_or_its_host(agent):
     with idling(agent) as orphan:
         orphan.stderr.close()
         assert orphan.wait(60) == 0
+
+
+def test_a_host_that_would_wait_for_the_idle_hook_is_not_kept(agent):
+    env = {"CLAUDE_CODE_ENTRYPOINT": "sdk-cli"}
+    assert cli("hook", "idle", *agent.options, env=env, timeout=30).stderr == ""
 
 
 def test_a_flood_of_hostile_subjects_is_a_short_inert_banner(lead, agent):

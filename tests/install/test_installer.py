@@ -115,6 +115,13 @@ def test_installing_from_a_linked_worktree_serves_them_all(app):
     assert git(app.root, "status", "--porcelain") == ""
 
 
+def test_a_second_clone_on_one_machine_shares_the_store(installed, tmp_path):
+    git(tmp_path, "clone", installed.root, "other")
+    install("--store", installed.store, "--role", "analyst", cwd=tmp_path / "other")
+    who = run("./tools/mail.sh", "who", "--json", cwd=tmp_path / "other").json
+    assert (who["store"], who["identity"]["role"]) == (str(installed.store), "analyst")
+
+
 def test_each_worktree_of_a_bare_repo_gets_its_own_settings(app, tmp_path):
     git(tmp_path, "clone", "--bare", app.root, "bare.git")
     for name in ("one", "two"):

@@ -1,6 +1,7 @@
 """The generated scripts, and config.env as both a shell and `locate` read it."""
 
 import os
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -82,6 +83,14 @@ def test_a_broken_set_up_fails_a_command_but_only_warns_a_session(installed, con
     assert cause in fire(installed.root, "claude", "SessionStart")["systemMessage"]
     for event in ("UserPromptSubmit", "PostToolUse", "Stop"):
         assert fire(installed.root, "claude", event) is None
+
+
+def test_an_accented_store_is_found_in_an_ascii_locale(tmp_path):
+    app = Project(tmp_path / "app")
+    app.install("--members", "lead=.", "--store", "../Zoë")
+    env = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
+    find = "import os, pibmo_relay.locate as l; os.write(1, os.fsencode(l.find_store()))"
+    assert run(sys.executable, "-c", find, cwd=app.root, env=env).stdout == str(tmp_path / "Zoë")
 
 
 @settings(max_examples=40)

@@ -14,7 +14,7 @@ def hook(
         typer.Argument(help="By default, the event that the JSON on stdin names."),
     ] = None,
 ) -> None:
-    """Tell an agent about its mail. The installer registers this as a hook."""
+    """Tell an agent about its mail, as a hook of its host."""
     from pibmo_relay.hooks.entry import run
 
     session = current(ctx)

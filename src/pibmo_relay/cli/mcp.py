@@ -7,7 +7,7 @@ from pibmo_relay.model.errors import RelayError
 
 
 def mcp(ctx: typer.Context) -> None:
-    """Serve this member's mail to an agent over MCP, on stdin and stdout."""
+    """Serve this member's mail to an agent, over MCP on stdio."""
     from importlib.util import find_spec
 
     if find_spec("mcp") is None:

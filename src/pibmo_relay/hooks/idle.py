@@ -18,6 +18,9 @@ def watch(session: state.Session, role: str | None) -> str:
 
     Returns "" if the session gets a prompt, starts a newer watch or ends, or after some hours.
     """
+    # Without its terminal interface, as under `claude -p`, Claude Code waits for this hook to end.
+    if os.environ.get("CLAUDE_CODE_ENTRYPOINT", "cli") != "cli":
+        return ""
     claim, mine = Path(session.watch_path), str(os.getpid())
     with news.turn(session, wait=True):
         claim.write_text(mine)
