@@ -31,7 +31,7 @@ def test_a_name_that_cannot_be_checked_out_holds_up_no_mail(team, name):
         assert lead.git("rev-parse", "HEAD") == lead.head
 
 
-def test_a_symlink_loop_from_another_member_fails_no_send_in_a_team.plain_clone("builder"):
+def test_a_symlink_loop_from_another_member_fails_no_send_in_a_plain_clone(team):
     lead = team.lead
     plain = team.plain_clone("analyst")
     (lead.store / "roles" / "builder" / "inbox").rmdir()
