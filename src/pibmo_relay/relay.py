@@ -15,7 +15,7 @@ from pibmo_relay.mailbox.status import Status, Tracked, status, track
 from pibmo_relay.mailbox.views import DEFAULT_LIMIT, Listing, Located, Mailbox, Opened, Who
 from pibmo_relay.mailbox.waiting import replies_to, wait_for
 from pibmo_relay.mailbox.writes import Clock, Writer
-from pibmo_relay.model.compose import Draft
+from pibmo_relay.model.compose import Draft, leaves_site
 from pibmo_relay.model.errors import RelayError, TimedOutError, TopologyGuardError
 from pibmo_relay.model.message import DEFAULT_WAIT, Message
 from pibmo_relay.model.roster import Roster
@@ -149,7 +149,10 @@ class Relay:
             return replies_to(self._mailbox, reply_to)
 
         stale = await self._refresh(offline)
-        found = await wait_for(self.queue, look, timeout, offline=offline)
+        abroad = False
+        if reply_to is not None and not offline:
+            abroad = await self.queue.query(lambda q: leaves_site(q.find(reply_to)))
+        found = await wait_for(self.queue, look, timeout, offline=offline, abroad=abroad)
         if found.total:
             return found
         if found.stale and not stale:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -216,3 +217,16 @@ sys.addaudithook(overtake)"""
     peer.pull()
     assert ids_in(peer.mail / "mailroom" / PEER) == [sent]
     assert (lead.vault / f"mail/{PEER}/issues/open/1.md").exists()
+
+
+def test_ask_carries_its_request_and_fetches_the_peers_answer(lead, peer):
+    ask = ("ask", "--to", PEER, "--subject", "Ready?", "--body", "Well?", "--timeout=90", "--json")
+    with ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(lead.cli, *ask)
+        while not (asked := ids_in(peer.mail / "mailroom" / PEER)) and not asking.done():
+            time.sleep(0.5)
+            peer.pull()
+        answer = letter("Re: Ready?", "Yes.\n", In_Reply_To=f"<{asked[0]}@pibmo-relay.invalid>")
+        peer.push({f"mailroom/{US}/001-yes.eml": answer})
+
+        assert asking.result().json["body"] == "Yes.\n"

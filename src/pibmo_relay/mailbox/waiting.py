@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import trio
 
+from pibmo_relay.mailbox.flushing import flush
 from pibmo_relay.mailbox.views import Listing, Mailbox
 from pibmo_relay.store import refs
 from pibmo_relay.store.queries import Queries
@@ -15,6 +16,8 @@ _LOCAL_POLL = 0.04
 # Hosts limit how often a repository may be read, so the remote is asked less and less often.
 _FIRST_REMOTE_POLL = 0.5
 _SLOWEST_REMOTE_POLL = 15.0
+_FIRST_FLUSH = 2.0
+_SLOWEST_FLUSH = 60.0
 
 
 def replies_to(mailbox: Mailbox, message_id: str) -> Listing:
@@ -31,10 +34,11 @@ def replies_to(mailbox: Mailbox, message_id: str) -> Listing:
 
 
 async def wait_for(
-    queue: FlushQueue, look: Callable[[], Listing], timeout: float, *, offline: bool
+    queue: FlushQueue, look: Callable[[], Listing], timeout: float, *, offline: bool, abroad: bool
 ) -> Listing:
     """Call `look` now and whenever the store changes, until it finds mail or time runs out.
 
+    `abroad` says that the mail is to come from another site, which only a flush can bring.
     On a timeout the listing is empty, and its `stale` says if the remote could not be reached.
     """
     found = await queue.call(look)
@@ -58,8 +62,14 @@ async def wait_for(
         async with plain_nursery() as nursery:
             if not offline and queue.has_remote():
                 nursery.start_soon(poll_remote)
-            seen = None
+            seen, flush_at, pause = None, trio.current_time(), _FIRST_FLUSH
             while not found.total:
+                if abroad and trio.current_time() >= flush_at:
+                    # Here and not in a task, so that the answer does not cut its check-in short.
+                    for route in (await flush(queue, queue.policy.timeout)).routes:
+                        if route.error:
+                            queue.store.notify(f"{route.site}: {route.error}")
+                    flush_at, pause = trio.current_time() + pause, min(pause * 1.5, _SLOWEST_FLUSH)
                 await trio.sleep(_LOCAL_POLL)
                 commit = await queue.call(lambda: queue.store.ref(refs.LOCAL))
                 if commit != seen:
