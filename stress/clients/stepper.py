@@ -25,7 +25,8 @@ class Stepper:
             self._harness.sendall(event.encode())
             room = self._harness.recv(64).strip()
         if room:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (int(room), int(room)))
+            _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (int(room), most))
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ RACE_STEPS = ("round.lost", "park.finished", "rebase.written", "round.won")
 """Those to stop at after a lost race."""
 
 _AIMED_KILLS = 3
+_PLENTY = 1 << 30
 
 
 async def kill_at_each_step(stage: Stage) -> None:
@@ -119,7 +120,8 @@ async def fill_disk(stage: Stage) -> None:
         async def fill(now: str, _: trio.Process, step: str = step, room: int = room) -> int | None:
             nonlocal filled
             filled = filled or now == step
-            return room if now == step else None
+            # Someone frees space while it waits to try again.
+            return {step: room, "round.waiting": _PLENTY}.get(now)
 
         outcome = await stage.command(fill)
         if filled:

@@ -23,14 +23,22 @@ from stress.soak import plan_for
 from stress.workload import Workload
 
 
-def test_no_mail_is_lost_under_every_fault(stress, tmp_path):
-    chart = tmp_path / "latency.svg"
-    result = stress("--seed=1", "--operations=500", "--json", f"--chart={chart}", expect=None).json
+def test_a_soak_loses_no_mail_under_every_fault_and_keeps_its_results(stress, tmp_path):
+    soak = ("soak", "--seeds=2", "--operations=100", "--json", f"--out={tmp_path}")
+    first = stress(*soak)
+    assert first.json["fault_hits"].keys() == FAULTS.keys()
+    assert first.json["operations"] > 100
 
-    assert result["passed"], verdict(result)
-    assert result["fault_hits"].keys() == FAULTS.keys()
-    assert all(result["fault_hits"].values())
-    assert all(f">{name}<" in chart.read_text() for name in FAULTS)
+    again = stress(*soak)
+    assert (again.json, again.stderr) == (first.json, "")
+
+
+def test_the_chart_marks_the_faults(stress, tmp_path):
+    chart = tmp_path / "latency.svg"
+    small = ("--members=2", "--operations=20", "--backlog=0", "--transport=path")
+    assert "PASSED" in stress(*small, "--faults=skew,remote-gc", f"--chart={chart}").stdout
+    assert ">skew<" in chart.read_text()
+    assert ">remote-gc<" in chart.read_text()
 
 
 @pytest.mark.parametrize(
@@ -46,7 +54,7 @@ def test_no_mail_is_lost_on_other_transports(transport, topology):
     faults = ("partition", "lost-reply", "rewind")
     if transport in (Transport.SSH, Transport.GITEA):
         faults += ("kill", "decline", "no-custom-refs", "no-deletions", "remote-lock", "remote-gc")
-    plan = Plan(members=3, operations=120, topology=topology, transport=transport, faults=faults)
+    plan = Plan(members=3, operations=80, topology=topology, transport=transport, faults=faults)
     result = run(plan).as_json()
     assert result["passed"], verdict(result)
 

@@ -3,9 +3,6 @@
 import signal
 import sys
 
-import pytest
-
-from pibmo_relay import log_to
 from tests.support import ROLES, git, roster_of, run
 
 KILLED_AT = """
@@ -22,20 +19,6 @@ main()
 def killed_at(step, member, *args):
     where = ("--store", member.store, "--role", member.role)
     run(sys.executable, "-c", KILLED_AT, step, *where, *args, expect=-signal.SIGKILL)
-
-
-@pytest.fixture
-def on_event():
-    """`on_event(name=action)` runs each action once, at the engine's next such event."""
-    actions = {}
-
-    class Listener:
-        def info(self, event, **_):
-            actions.pop(event.replace(".", "_"), lambda: None)()
-
-    log_to(Listener())
-    yield actions.update
-    log_to(None)
 
 
 def overtake(team):
