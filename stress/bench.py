@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -77,10 +76,7 @@ def measure(cell: Cell) -> dict[str, Any]:
         return cluster, Branch(cluster.remote.bare, root / "fresh.git"), overhead
 
     with workspace() as root:
-        try:
-            cluster, branch, overhead = trio.run(load, root)
-        finally:
-            shutil.rmtree(root, ignore_errors=True)
+        cluster, branch, overhead = trio.run(load, root)
     entries = cluster.history.entries
     violations = [*store.well_formed(branch), *operations.pushes(branch, cluster.history)]
     errors = [e.outcome.defect or e.outcome.reason for e in entries if e.outcome.status != "ok"]
@@ -133,7 +129,4 @@ def count_calls(tasks: int) -> dict[str, int]:
         }
 
     with workspace() as root:
-        try:
-            return trio.run(load, root)
-        finally:
-            shutil.rmtree(root, ignore_errors=True)
+        return trio.run(load, root)

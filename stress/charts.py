@@ -82,7 +82,7 @@ def chart_bench(rows: Sequence[Row], path: Path) -> None:
             axis.set_minor_formatter(NullFormatter())
         for panel in (upper, lower):
             panel.grid(alpha=0.2)
-    panels[0, 0].set_ylabel("Messages on the branch per second")
+    panels[0, 0].set_ylabel("Messages a second")
     panels[0, 0].set_ylim(bottom=0)
     panels[1, 0].set_ylabel("p99 of a send (s)")
     handles, labels = panels[0, 0].get_legend_handles_labels()

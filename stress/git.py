@@ -1,6 +1,7 @@
 """The git program, as the harness runs it."""
 
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -21,7 +22,7 @@ class HarnessError(Exception):
 
 @contextmanager
 def workspace() -> Iterator[Path]:
-    """A new folder under TMPDIR, for the caller to remove.
+    """A new folder under TMPDIR. It is removed on leaving, unless it then holds a file `keep`.
 
     Inside the block, the user's git settings, proxies and relay variables are hidden.
     """
@@ -39,8 +40,12 @@ def workspace() -> Iterator[Path]:
         if not name.startswith(("GIT_", "RELAY_", "XDG_")) and not name.lower().endswith("_proxy")
     }
     ours = {"HOME": str(home), "GIT_CONFIG_NOSYSTEM": "1", "GIT_TERMINAL_PROMPT": "0"}
-    with mock.patch.dict(os.environ, kept | ours, clear=True):
-        yield root
+    try:
+        with mock.patch.dict(os.environ, kept | ours, clear=True):
+            yield root
+    finally:
+        if not (root / "keep").exists():
+            shutil.rmtree(root, ignore_errors=True)
 
 
 def as_owner(folder: Path) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """One run: load, faults, healing, a final flush, and the checker's verdict."""
 
-import shutil
 import traceback
 from collections import Counter
 from collections.abc import Callable
@@ -81,15 +80,14 @@ def run(plan: Plan, watch: Watch | None = None, *, keep: bool = False) -> Result
             violations = check(Branch(bare, root / "fresh.git"), history, stores)
         except Exception as error:  # noqa: BLE001 - A crash in a background task is a finding.
             if cause := harness_error(error):
-                shutil.rmtree(root, ignore_errors=True)
                 raise cause from None
             violations = [Violation("defect", traceback.format_exc())]
         finally:
             log_to(None)
-    if violations or keep:
-        history.save(root / "history.jsonl")
-        return Result(plan, history, violations, events, root)
-    shutil.rmtree(root, ignore_errors=True)
+        if violations or keep:
+            (root / "keep").touch()
+            history.save(root / "history.jsonl")
+            return Result(plan, history, violations, events, root)
     return Result(plan, history, violations, events, None)
 
 

@@ -1,5 +1,6 @@
 """Faults of the remote repository."""
 
+import os
 import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -21,7 +22,8 @@ async def hook(stage: Stage, name: str, script: str) -> AsyncIterator[None]:
     folder.mkdir()
     tally = folder / "hits"
     tally.touch()
-    tally.chmod(0o666)
+    for path in (folder, tally):
+        os.chown(path, remote.bare.stat().st_uid, -1)
     # Written by a child: if we held it open while another thread forked, it could not be run.
     text = f"#!/bin/sh\nhit() {{ echo >> {shlex.quote(str(tally))}; }}\n{script}\nexit 0\n"
     write = ["sh", "-c", 'cat > "$0" && chmod 755 "$0"', str(folder / name)]
@@ -41,8 +43,11 @@ async def drop_reply(stage: Stage) -> None:
 
 
 async def decline(stage: Stage) -> None:
-    """A hook declines every push."""
-    async with hook(stage, "pre-receive", "hit; echo 'Pushes are frozen.' >&2; exit 1"):
+    """A hook declines every push, or else every other one."""
+    script = "hit; echo 'Pushes are frozen.' >&2; exit 1"
+    if stage.rng.random() < 0.5:
+        script = f'rmdir "$0.turn" 2>/dev/null || {{ mkdir "$0.turn"; {script}; }}'
+    async with hook(stage, "pre-receive", script):
         await stage.try_to_deliver()
 
 

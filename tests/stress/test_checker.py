@@ -1,6 +1,5 @@
 """The checker must be able to fail: each broken writer here has to be caught, for its own fault."""
 
-import shutil
 import sys
 import uuid
 from dataclasses import replace
@@ -34,10 +33,7 @@ def broken_rules(writer):
         return {violation.rule for violation in check(branch, cluster.history, cluster.stores)}
 
     with workspace() as root:
-        try:
-            return trio.run(load, root)
-        finally:
-            shutil.rmtree(root)
+        return trio.run(load, root)
 
 
 class ForcePush(ReferenceLoop):

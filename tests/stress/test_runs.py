@@ -69,7 +69,6 @@ def test_a_lone_writer_is_killed_at_every_step_that_the_fault_names():
 
     with workspace() as root:
         history = trio.run(load, root)
-    shutil.rmtree(root)
     (injection,) = history.injections
     assert injection.detail == f"m000: {'; '.join(process.QUIET_STEPS + process.RACE_STEPS)}"
     assert not history.violations
