@@ -4,8 +4,8 @@ from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
-from pibmo_relay.model.layout import parse_stamp
-from pibmo_relay.model.message import Header, decode_header, format_date, parse_date
+from pibmo_relay.model.layout import parse_date, parse_stamp
+from pibmo_relay.model.message import Header, decode_header, format_date
 from pibmo_relay.store.queries import Queries
 
 _OPEN = "boxes b CROSS JOIN messages m ON m.n = b.n AND b.folder = 'waiting' AND b.date >= ?"
