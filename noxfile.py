@@ -15,7 +15,7 @@ nox.options.error_on_missing_interpreters = True
 PROJECT = nox.project.load_toml("pyproject.toml")
 SGIT = ("sgit-ai==0.26.0", "sgraph-ai-app-send==0.34.0")
 # The same wherever it runs, with every fault, for about a minute.
-SEEDED_RUN = ()
+SEEDED_RUN = ("--seed=1", "--operations=1000")
 
 
 def install(session: nox.Session, *groups: str) -> None:

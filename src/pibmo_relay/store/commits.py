@@ -15,7 +15,7 @@ from pibmo_relay.store.objects import Objects, Oid
 Files = Mapping[str, bytes | Oid | None]
 
 # Each loose object costs two fsyncs and a pack costs four, but every pack slows later reads.
-_PACK_FROM = 16
+_PACK_FROM = 6
 _KEEP = b"pibmo-relay is committing this pack\n"
 
 
@@ -31,7 +31,7 @@ def write_commit(
     On return every new object has been fsynced and read back. The reading matters: libgit2
     takes an existing file for the object, even one that a crash left empty.
     """
-    packed = sum(isinstance(content, bytes) for content in files.values()) >= _PACK_FROM
+    packed = len(files) >= _PACK_FROM
     repo = objects.repo
     if packed:
         repo = pygit2.Repository(repo.path, RepositoryOpenFlag.NO_SEARCH)

@@ -1,6 +1,8 @@
 """When the checkout is refreshed and the store is packed: off the path of any write."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import trio
 
@@ -27,6 +29,15 @@ class Housekeeper:
         now = trio.current_time()
         self._overdue = min(self._overdue, now + _BUSY_AT_MOST)
         self._alarm.deadline = self._due = min(now + delay, self._overdue)
+
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        """A delivery is under way, and is likely to change what there is to tidy."""
+        self.soon(math.inf)
+        try:
+            yield
+        finally:
+            self.soon()
 
     async def run(self) -> None:
         while True:

@@ -91,13 +91,11 @@ class FlushQueue:
             return Delivery("queued", "No push was asked for.")
         timeout = self.policy.timeout if timeout is None else timeout
         asked, trip = trio.current_time(), Trip(owed, is_write=owed is not None)
-        try:
-            with trio.move_on_after(timeout):
-                # One task at a time carries everyone's work, and the rest find theirs done.
-                async with self._delivering:
+        with trio.move_on_after(timeout):
+            # One task at a time carries everyone's work, and the rest find theirs done.
+            async with self._delivering:
+                with self.housekeeper.busy():
                     return await self._deliver(trip, asked, timeout)
-        finally:
-            self.housekeeper.soon()
         reason = trip.last_error or f"The remote gave no answer in {timeout:g} s."
         return Delivery("queued", reason, trip.rounds)
 

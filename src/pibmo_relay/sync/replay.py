@@ -67,7 +67,6 @@ def rebase(
     `base_before` is the base ref from before the fetch began. Raises SyncError, changing nothing,
     if the remote's branch is not this store.
     """
-    parked = {name: _parked_mail(store, commit) for name, commit in fetched.parked.items()}
     with store.commit_lock():
         local, base, tip = store.snapshot(), store.base(), store.at(fetched.tip)
         moved = base.commit not in (None, base_before)
@@ -75,7 +74,6 @@ def rebase(
             tip = base  # Another process on this clone saw the remote later than we did.
         _check_remote(store, upstream, local, tip)
 
-        waiting = _waiting(tip, parked)
         ours = Transaction(tip).apply(unpushed(local, tip, base))
         # A roster change may build on an earlier one, so it has landed only when they all have.
         landed = (
@@ -84,7 +82,9 @@ def rebase(
             and not (changes_roster(owed) and changes_roster(ours.applied))
         )
         # A writer whose mail has landed is about to leave, and would never push the others'.
-        theirs = [] if landed else in_order(add for adds in waiting.values() for add in adds)
+        parked = {} if landed else {n: _parked_mail(store, c) for n, c in fetched.parked.items()}
+        waiting = _waiting(tip, parked)
+        theirs = in_order(add for adds in waiting.values() for add in adds)
         _report(store, upstream, ours)
         head, pending = _rebuild(store, local, base, ours, theirs)
 

@@ -24,7 +24,7 @@ from pibmo_relay.sync.failures import (
 from pibmo_relay.sync.process import Finished, run_remote_git
 
 FETCH = (
-    *("-c", "core.fsync=objects", "-c", "core.fsyncMethod=batch"),
+    *("-c", "core.fsync=objects", "-c", "core.fsyncMethod=batch", "-c", "fetch.unpackLimit=16"),
     *("fetch", "--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules"),
     *("--no-write-fetch-head", "--no-auto-maintenance", "--no-show-forced-updates", "--refmap="),
 )

@@ -78,8 +78,9 @@ async def _download_again(path: Path, remote: str) -> None:
         await run_remote_git(
             path,
             f"--git-dir={scratch}",
-            *("-c", f"include.path={path}/.git/config", "-c", "fetch.unpackLimit=1"),
+            *("-c", f"include.path={path}/.git/config"),
             *FETCH,
+            "--keep",
             remote,
             "+refs/heads/*:refs/again/heads/*",
             "+refs/relay/parked/*:refs/again/parked/*",
