@@ -50,7 +50,8 @@ def stress(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Every command through every interface, on small and large stores."""
     install(session, "stress")
-    session.run("python", "-m", "stress.scale", *session.posargs)
+    cache = session.cache_dir / "stores"
+    session.run("python", "-m", "stress.scale", f"--cache={cache}", *session.posargs)
 
 
 @nox.session

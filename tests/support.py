@@ -159,8 +159,11 @@ class Team:
         """The ids of the messages on the remote's branch, sorted, with any repeats."""
         return sorted(Path(name).stem for name in self.files() if name.endswith(".md"))
 
-    def parked(self):
+    def relay_refs(self):
         return git(self.remote, "for-each-ref", "--format=%(refname)", "refs/relay").split()
+
+    def parked(self):
+        return [ref for ref in self.relay_refs() if not ref.endswith("/turn")]
 
     def hook(self, name, script):
         """Give the remote a shell hook, or with None remove it."""

@@ -4,12 +4,16 @@ import os
 import re
 import shutil
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from pibmo_relay.store import refs
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.objects import Oid
+
+# Among the parked refs, a second name for the commit of the member who is about to land them all.
+TURN = "turn"
 
 
 class Fetched(NamedTuple):
@@ -19,8 +23,14 @@ class Fetched(NamedTuple):
     parked: dict[str, Oid]
 
 
-def new_namespace() -> str:
-    return f"{refs.FETCHES}/{os.urandom(8).hex()}"
+@contextmanager
+def namespace(store: Store) -> Iterator[str]:
+    """A new name to fetch under, whose refs are removed afterwards."""
+    name = f"{refs.FETCHES}/{os.urandom(8).hex()}"
+    try:
+        yield name
+    finally:
+        forget(store, name)
 
 
 def read_fetched(store: Store, namespace: str) -> Fetched:
@@ -34,7 +44,7 @@ def read_fetched(store: Store, namespace: str) -> Fetched:
     parked = {
         name: commit
         for name in sorted(names)
-        if re.fullmatch(r"[0-9a-f]{40}", name)
+        if re.fullmatch(f"[0-9a-f]{{40}}|{TURN}", name)
         and (commit := store.ref(f"{namespace}/parked/{name}"))
     }
     return Fetched(store.ref(f"{namespace}/tip"), parked)

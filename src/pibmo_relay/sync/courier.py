@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import tenacity
 import trio
 
 from pibmo_relay.events import emit
 from pibmo_relay.model.errors import DamagedError
-from pibmo_relay.store import fetches, refs
 from pibmo_relay.store.changes import Add, Change
+from pibmo_relay.store.fetches import TURN
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.sync import replay
 from pibmo_relay.sync.failures import DeclinedError, RaceError, TransientError
-from pibmo_relay.sync.parking import Parking
+from pibmo_relay.sync.lookout import Lookout, Sighting, open_lookout
+from pibmo_relay.sync.parking import Parking, Seat
 from pibmo_relay.sync.policy import Policy, Setback, pause
+from pibmo_relay.sync.riding import can_ride, ride
 from pibmo_relay.sync.transport import Transport
 from pibmo_relay.sync.worker import Worker
 
@@ -37,12 +38,7 @@ class Trip:
     setback: Setback = "stalled"
     took: float = 0.0
     lost_on: Oid | None = None
-
-
-class _Sighting(NamedTuple):
-    when: float
-    fetched: fetches.Fetched
-    base_before: Oid | None
+    seat: Seat | None = None
 
 
 class Courier:
@@ -57,11 +53,14 @@ class Courier:
         self._nursery = nursery
         self._before_push = before_push
         self._parking = Parking(worker, policy.parking)
-        self._unused: _Sighting | None = None
+        self._unused: Sighting | None = None
 
     async def fetch(self, transport: Transport) -> None:
         """Fetch and rebase once, for a reader."""
-        self._unused, _ = await self._fetch_and_rebase(transport, None)
+        with open_lookout(self._worker, transport) as lookout:
+            seen = await lookout.look()
+            await self._rebase(transport, seen, None)
+        self._unused = seen
 
     async def deliver(self, transport: Transport, trip: Trip) -> None:
         """Go round until `trip.owed` is on the branch. Raises RelayError when it gives up."""
@@ -90,38 +89,28 @@ class Courier:
     async def _timed_round(self, transport: Transport, trip: Trip) -> None:
         started = trio.current_time()
         trip.rounds += 1
-        trip.setback = "stalled"
+        just_parked, trip.setback = trip.setback == "parked", "stalled"
         transport.stats.rounds += 1
         emit("round.started", round=trip.rounds)
         try:
-            await self._round(transport, trip)
+            await self._round(transport.on(trip.branch), trip, just_parked)
         except TransientError as error:
             trip.last_error = error.message
             raise
         finally:
             trip.took = trio.current_time() - started
 
-    async def _round(self, transport: Transport, trip: Trip) -> None:
-        transport = transport.on(trip.branch)
-        writing = trip.rounds == 1 and trip.is_write
-        if writing and self._is_crowded() and await self._parking.park(transport):
-            # Racing a crowd costs a fetch and a push that will most likely be wasted.
-            trip.setback = "parked"
-            raise RaceError("race", f"{transport.upstream} is busy; the mail is parked there.")
-
-        sighting, self._unused = self._unused, None
-        if writing and sighting and trio.current_time() - sighting.when < _FETCH_IS_FRESH_FOR:
-            rebased = await self._rebase(transport, sighting, trip.owed)
-        else:
-            _, rebased = await self._fetch_and_rebase(transport, trip.owed)
+    async def _round(self, transport: Transport, trip: Trip, just_parked: bool) -> None:
+        with open_lookout(self._worker, transport) as lookout:
+            seen = await self._see_branch(lookout, trip, just_parked)
+            rebased = await self._rebase(transport, seen, trip.owed)
         if rebased.branch != transport.upstream.branch:
             trip.branch = rebased.branch
             raise TransientError("branch_moved", f"The store has moved to {trip.branch!r}.")
         if rebased.landed or rebased.head == rebased.tip:
-            if trip.owed is None:
-                self._sweep_later(transport, rebased.spent)
-            elif trip.rounds > 1:
+            if trip.seat and not trip.seat.has_turn:
                 self._store.touch("crowded")
+            self._sweep_later(transport, trip, rebased.spent if trip.owed is None else [])
             return
         if trip.owed is None and rebased.tip is not None:
             trip.owed = rebased.pending
@@ -140,13 +129,29 @@ class Courier:
             part = await self._worker.call(lambda: replay.commit_only(self._store, rebased, own))
             if part:
                 await self._push(transport, trip, rebased.tip, part)
+            self._sweep_later(transport, trip, [])
             if part and trip.is_write:
                 return
             raise
-        emit("round.won", carried=len(rebased.waiting))
-        if len(rebased.waiting) > 1:
+        carried = len(rebased.waiting.keys() - {TURN})
+        emit("round.won", carried=carried)
+        if carried > 1:
             self._store.touch("crowded")
-        self._sweep_later(transport, [*rebased.spent, *rebased.waiting])
+        self._sweep_later(transport, trip, [*rebased.spent, *rebased.waiting])
+
+    async def _see_branch(self, lookout: Lookout, trip: Trip, just_parked: bool) -> Sighting:
+        """The sighting that a round starts from, got with as little work as will do."""
+        unused, self._unused = self._unused, None
+        if trip.is_write and trip.rounds == 1:
+            if self._is_crowded():
+                # Racing a crowd costs a fetch and a push that will most likely be wasted.
+                just_parked = await self._park(lookout.transport, trip)
+            elif unused and trio.current_time() - unused.when < _FETCH_IS_FRESH_FOR:
+                return unused
+        seat, owed = trip.seat, trip.owed if trip.is_write else None
+        if just_parked and seat and not seat.has_turn and owed and can_ride(owed):
+            return await ride(lookout, self._parking, seat, owed) or await lookout.look()
+        return await lookout.look()
 
     async def _push(self, transport: Transport, trip: Trip, tip: Oid | None, head: Oid) -> None:
         try:
@@ -163,33 +168,24 @@ class Courier:
         stalled = tip is not None and tip == trip.lost_on
         trip.lost_on = tip
         emit("round.lost", stalled=stalled)
-        parked = await self._parking.park(transport)
+        parked = await self._park(transport, trip)
         if stalled:
             error.message += (
                 f" The branch has not moved, so refs/heads/{transport.upstream.branch}.lock may "
                 "be left over on the remote. Its owner can remove it if no push is running."
             )
         else:
-            trip.setback = "parked" if parked else "race"
+            trip.setback = "parked" if parked else "outrun" if trip.seat else "race"
 
-    async def _fetch_and_rebase(
-        self, transport: Transport, owed: Sequence[Change] | None
-    ) -> tuple[_Sighting, replay.Rebased]:
-        store, namespace = self._store, fetches.new_namespace()
-        base_before = await self._worker.call(lambda: store.ref(refs.BASE))
-        try:
-            await transport.fetch(namespace)
-            fetched = await self._worker.call(lambda: fetches.read_fetched(store, namespace))
-            sighting = _Sighting(trio.current_time(), fetched, base_before)
-            return sighting, await self._rebase(transport, sighting, owed)
-        except TransientError as error:
-            fetches.forget_named(store, error.message)
-            raise
-        finally:
-            fetches.forget(store, namespace)
+    async def _park(self, transport: Transport, trip: Trip) -> bool:
+        seat = await self._parking.park(transport)
+        if seat and trip.seat:
+            seat.has_turn |= trip.seat.has_turn
+        trip.seat = seat or trip.seat
+        return seat is not None
 
     async def _rebase(
-        self, transport: Transport, seen: _Sighting, owed: Sequence[Change] | None
+        self, transport: Transport, seen: Sighting, owed: Sequence[Change] | None
     ) -> replay.Rebased:
         rebased = await self._worker.call(
             lambda: replay.rebase(
@@ -203,7 +199,10 @@ class Courier:
         age = self._store.age("crowded")
         return age is not None and age < _CROWDED_FOR
 
-    def _sweep_later(self, transport: Transport, names: list[str]) -> None:
+    def _sweep_later(self, transport: Transport, trip: Trip, names: list[str]) -> None:
+        """Delete these parked refs, and give up the turn."""
+        if trip.seat and trip.seat.has_turn and TURN not in names:
+            names = [*names, TURN]
         # In a push of its own, since a hook that refuses one ref refuses all that came with it.
         if names:
             self._nursery.start_soon(self._sweep, transport, names)

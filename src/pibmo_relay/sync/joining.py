@@ -54,10 +54,7 @@ async def check_remote(store: Store, url: str, roster: Roster, policy: Policy) -
 
 
 async def _fetch_branch(store: Store, url: str, branch: str, policy: Policy) -> Oid | None:
-    namespace = fetches.new_namespace()
     transport = Transport(store.path, Upstream(url, branch), policy.timeout * _SLOWER, Stats())
-    try:
+    with fetches.namespace(store) as namespace:
         await transport.fetch(namespace)
         return fetches.read_fetched(store, namespace).tip
-    finally:
-        fetches.forget(store, namespace)

@@ -4,8 +4,9 @@ import random
 from dataclasses import dataclass
 from typing import Literal
 
-# Why a round ended without delivering.
-Setback = Literal["parked", "race", "stalled"]
+# Why a round ended without delivering. It lost a race, and has just "parked", or was "outrun" with
+# its mail parked already, or cannot park and must "race" again. Or the remote is "stalled".
+Setback = Literal["parked", "outrun", "race", "stalled"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ def pause(setback: Setback, rounds: int, took: float) -> float:
     else backs off by doubling: seven such waits come to about 32 s.
     """
     if setback == "parked":
-        scale = took * 1.5 ** min(rounds - 1, 6)
+        return 0.0  # The next round has the turn, or waits for the member who does.
+    if setback == "outrun":
+        scale = took * 1.5 ** min(rounds - 3, 6)
     else:
         scale = max(0.25, took if setback == "race" else 0) * 2 ** min(rounds - 1, 6)
     return random.uniform(0.5, 1.5) * min(scale, 16.0)

@@ -13,6 +13,7 @@ import trio
 
 from pibmo_relay.events import emit
 from pibmo_relay.store.clone import Store
+from pibmo_relay.store.fetches import TURN
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.sync.failures import (
     SyncError,
@@ -100,8 +101,11 @@ class Transport:
         """The same line, to another branch if one is given."""
         return replace(self, upstream=replace(self.upstream, branch=branch)) if branch else self
 
-    async def fetch(self, namespace: str) -> None:
-        """Fetch the branch to `<namespace>/tip` and parked refs to `<namespace>/parked/`."""
+    async def fetch(self, namespace: str, parked: str = "") -> None:
+        """Fetch the branch to `<namespace>/tip` and parked refs to `<namespace>/parked/`.
+
+        Of those, only the ones whose names begin with `parked`.
+        """
         self.stats.fetches += 1
         emit("fetch.started", upstream=str(self.upstream))
         action = f"Fetching {self.upstream}"
@@ -111,7 +115,7 @@ class Transport:
             self.upstream.remote,
             # As a glob, a branch that does not exist yet is not an error.
             f"+refs/heads/{self.upstream.branch}*:{namespace}/tip*",
-            f"+{self._parking}/*:{namespace}/parked/*",
+            f"+{self._parking}/{parked}*:{namespace}/parked/{parked}*",
         )
         if finished.status:
             raise failure(action, finished.stderr)
@@ -129,8 +133,14 @@ class Transport:
         """Move the branch to `commit`, never by force. Raises RaceError if it has moved on."""
         await self._push({f"refs/heads/{self.upstream.branch}": str(commit)})
 
-    async def park(self, commit: Oid) -> None:
-        await self._push({f"{self._parking}/{commit}": str(commit)})
+    async def park(self, commit: Oid) -> bool:
+        """Park `commit` and, in the same push, `take_turn`."""
+        refs = (f"{self._parking}/{commit}", self._turn)
+        return self._turn in await self._push(dict.fromkeys(refs, str(commit)))
+
+    async def take_turn(self, parked: Oid) -> bool:
+        """Returns whether the turn was free. A commit with no parent can replace no other."""
+        return self._turn in await self._push({self._turn: str(parked)})
 
     async def unpark(self, names: Iterable[str]) -> None:
         await self._push({f"{self._parking}/{name}": "" for name in names})
@@ -139,7 +149,12 @@ class Transport:
     def _parking(self) -> str:
         return f"refs/relay/parked/{self.upstream.branch}"
 
-    async def _push(self, updates: dict[str, str]) -> None:
+    @property
+    def _turn(self) -> str:
+        return f"{self._parking}/{TURN}"
+
+    async def _push(self, updates: dict[str, str]) -> set[str]:
+        """Returns the refs that are now as asked. Only the turn may fail without raising."""
         self.stats.pushes += 1
         emit("push.started", ref=next(iter(updates)), refs=len(updates))
         action = f"The push to {self.upstream}"
@@ -153,12 +168,14 @@ class Transport:
             *(f"{source}:{ref}" for ref, source in updates.items()),
         )
         lines = re.findall(r"^(.)\t[^\t]*:([^\t:]+)\t(.*)$", finished.stdout, re.MULTILINE)
-        for flag, _, verdict in lines:
-            if flag == "!":
+        for flag, ref, verdict in lines:
+            if flag == "!" and ref != self._turn:
                 raise rejection(action, verdict, finished.stderr)
-        if not updates.keys() <= {ref for flag, ref, _ in lines if flag in " *=-"}:
+        done = {ref for flag, ref, _ in lines if flag in " *=-"}
+        if updates.keys() - done - {self._turn}:
             raise failure(action, finished.stderr)
         emit("push.finished")
+        return done
 
     async def _run(self, action: str, *args: str) -> Finished:
         with trio.move_on_after(self.timeout):
