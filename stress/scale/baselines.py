@@ -16,7 +16,7 @@ from stress.clients.reference import ReferenceLoop
 from stress.git import HarnessError
 from stress.history import Request
 from stress.scale.bench import Bench, Clone, join
-from stress.scale.build import cached_remote
+from stress.scale.build import Spec, cached_remote
 from stress.scale.operations import SEND, small_body
 from stress.scale.timing import Program, Sample, interleave, run
 from stress.scale.traffic import READER, WRITER, prose
@@ -57,8 +57,13 @@ def reference(bench: Bench) -> None:
 
 
 def start_up(bench: Bench) -> None:
+    for spec in (bench.small, bench.large):
+        _start_up(bench, spec)
+
+
+def _start_up(bench: Bench, spec: Spec) -> None:
     writing, reading = "import typer, pygit2, trio, tenacity", "import typer, pygit2"
-    with bench.clones(bench.large) as (clone,):
+    with bench.clones(spec) as (clone,):
         rivals: dict[str, Callable[[], Sample]] = {
             "`send`": partial(_send, clone),
             "`list --offline`": partial(clone.run, "list", "--offline"),
@@ -69,7 +74,7 @@ def start_up(bench: Bench) -> None:
     for name, code, bound in zip(
         rivals, (writing, reading, reading), (1.4, 1.2, 1.2), strict=False
     ):
-        measure = f'{name} at {bench.large.messages:,}, against `python -c "{code}"`'
+        measure = f'{name} at {spec.messages:,}, against `python -c "{code}"`'
         _hold(bench, "start-up", measure, found[name], found[code], "at most", bound)
 
 

@@ -4,8 +4,8 @@ from pibmo_relay.model.errors import RelayError
 from pibmo_relay.sites.lane import envelope
 from pibmo_relay.sites.lane.postmaster import Collection
 from pibmo_relay.sites.settings import Lane, Postmaster
-from pibmo_relay.sites.trip import Trip
 from pibmo_relay.sites.vault.clone import Clone, anchor_of
+from pibmo_relay.sites.visit import Visit
 from tests.sites.support import PEER, TOKEN, US, VAULT_KEY, Identity, letter, offline_clone
 
 
@@ -33,8 +33,8 @@ def collection(server, keystore, them, tmp_path, monkeypatch):
     )
 
     async def begin(relay):
-        trip = Trip.begin(relay.queue, (await relay.who(offline=True)).roster.sites["far"])
-        return Collection(trip, Clone(offline_clone(tmp_path / "vault")), office)
+        visit = Visit.begin(relay.queue, (await relay.who(offline=True)).roster.sites["far"])
+        return Collection(visit, Clone(offline_clone(tmp_path / "vault")), office)
 
     return begin
 
@@ -56,7 +56,7 @@ async def test_each_bad_payload_is_kept_with_its_reason_and_blocks_nothing(
     async with team.lead.open() as relay:
         lanes = await collection(relay)
         await lanes.collect()
-    assert [item.reason for item in lanes.trip.quarantine.items()] == [
+    assert [item.reason for item in lanes.visit.quarantine.items()] == [
         "it is not an envelope",
         "it is not signed by the key registered for this lane",
         "it is not encrypted to the postmaster's key",
@@ -68,7 +68,7 @@ async def test_each_bad_payload_is_kept_with_its_reason_and_blocks_nothing(
     ]
     assert (len(team.lead.inbox()), lanes.forward, server.pending) == (1, [], {})
     assert team.lead.cli("site", "quarantine", "far", "--clear", "--json").json["total"] == 8
-    assert lanes.trip.quarantine.items() == []
+    assert lanes.visit.quarantine.items() == []
 
 
 async def test_a_payload_stays_on_the_server_until_it_is_safe(team, server, post, collection):
@@ -90,4 +90,4 @@ async def test_a_wrong_passphrase_costs_no_mail(team, server, post, collection, 
         lanes = await collection(relay)
         with pytest.raises(RelayError, match="does not unlock"):
             await lanes.collect()
-    assert (len(server.pending), lanes.trip.quarantine.items()) == (1, [])
+    assert (len(server.pending), lanes.visit.quarantine.items()) == (1, [])

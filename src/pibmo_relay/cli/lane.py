@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pibmo_relay.relay import Relay
     from pibmo_relay.sites.lane.keys import Bundle, Keystore
     from pibmo_relay.sites.settings import Lane
-    from pibmo_relay.sites.trip import Trip
+    from pibmo_relay.sites.visit import Visit
 
 app = typer.Typer(help="Send and receive encrypted mail through append lanes.")
 
@@ -170,8 +170,8 @@ def open_(
         raise typer.BadParameter("--keep takes a token's SHA-256, as 64 lower-case hex digits")
 
     async def work(relay: "Relay") -> dict[str, Any]:
-        trip = await _trip(relay, name)
-        route = trip.settings.require_vault(name)
+        visit = await _begin_visit(relay, name)
+        route = visit.settings.require_vault(name)
         old = route.postmaster
         folder = _keystore(keystore or (Path(old.keystore) if old else None))
         postmaster = office.settle(route, folder, url=url, key=key, enum_variable=enum_key_env)
@@ -179,10 +179,10 @@ def open_(
             sender=senders[0],
             anchor=anchor_of(token),
             bundle=folder.find(bundle).as_json(),
-            recipients=parse_addresses(to or trip.addresses),
+            recipients=parse_addresses(to or visit.site.own_addresses),
         )
-        await office.open_lane(trip, postmaster, lane, keep or (), relay.queue.policy.timeout)
-        for problem in trip.problems:
+        await office.open_lane(visit, postmaster, lane, keep or (), relay.queue.policy.timeout)
+        for problem in visit.problems:
             session.notice(f"The lane is open. {problem}")
         vault_id = Clone(Path(route.vault)).vault_id
         place = {"url": postmaster.url, "vault_id": vault_id, "door": postmaster.key}
@@ -211,9 +211,9 @@ def revoke(
     session = current(ctx)
 
     async def work(relay: "Relay") -> "list[Lane]":
-        trip = await _trip(relay, name)
-        lanes = await office.revoke_lanes(trip, which, relay.queue.policy.timeout)
-        for problem in trip.problems:
+        visit = await _begin_visit(relay, name)
+        lanes = await office.revoke_lanes(visit, which, relay.queue.policy.timeout)
+        for problem in visit.problems:
             session.notice(f"The lane is closed. {problem}")
         return lanes
 
@@ -240,11 +240,11 @@ def _keystore(folder: Path | None) -> "Keystore":
     return Keystore((folder or Path("~/.sg-send")).expanduser().resolve())
 
 
-async def _trip(relay: "Relay", name: str) -> "Trip":
+async def _begin_visit(relay: "Relay", name: str) -> "Visit":
     from pibmo_relay.sites.joining import find_site
-    from pibmo_relay.sites.trip import Trip
+    from pibmo_relay.sites.visit import Visit
 
-    return Trip.begin(relay.queue, find_site((await relay.who(offline=True)).roster, name))
+    return Visit.begin(relay.queue, find_site((await relay.who(offline=True)).roster, name))
 
 
 def _key_json(bundle: "Bundle") -> dict[str, Any]:

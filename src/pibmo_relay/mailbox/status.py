@@ -11,7 +11,7 @@ from pibmo_relay.store.changes import Add
 from pibmo_relay.store.queries import PeerState, Queries
 
 if TYPE_CHECKING:
-    from pibmo_relay.sites.progress import Task
+    from pibmo_relay.sites.tasks import Task
 
 _PEER_STATES: tuple[PeerState, ...] = get_args(PeerState)
 
@@ -85,7 +85,7 @@ def receipts(mailbox: Mailbox, q: Queries, message: Header) -> Tracked:
             continue  # Not ours to carry.
         facts = q.facts(message.id, recipient)
         if is_peer(recipient):
-            from pibmo_relay.sites.progress import message_id
+            from pibmo_relay.sites.render import message_id
 
             state: str = next((s for s in reversed(_PEER_STATES) if s in facts), "unsent")
             receipt = Receipt(recipient, state, parse_stamp(facts.get(state)), message_id(message))
@@ -106,9 +106,9 @@ def status(mailbox: Mailbox) -> Status:
     unsent = [c.entry.id for c in pending if isinstance(c, Add) and c.entry.kind == "message"]
     tasks: Sequence[Task] = ()
     if who.roster.sites:
-        from pibmo_relay.sites import progress
+        from pibmo_relay.sites.tasks import find_tasks
 
-        tasks = progress.tasks(store)
+        tasks = find_tasks(store)
 
     def ask(q: Queries) -> Status:
         waiting = q.folder(role or "", "waiting", limit=DEFAULT_LIMIT)

@@ -58,6 +58,11 @@ class Site(NamedTuple):
     peers: tuple[str, ...]
     addresses: dict[str, str]
 
+    @property
+    def own_addresses(self) -> tuple[str, ...]:
+        """Each once. The first one signs commits and acts as postmaster."""
+        return tuple(dict.fromkeys(self.addresses.values()))
+
 
 @dataclass(frozen=True)
 class Roster:

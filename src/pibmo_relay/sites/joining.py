@@ -115,7 +115,7 @@ def existing_route(store: Store, name: str, kind: type[R]) -> R | None:
 
 def lane_sender(site: Site) -> str:
     """Our address at a site that a lane reaches. Raises RelayError if there are several."""
-    sender, *others = dict.fromkeys(site.addresses.values())
+    sender, *others = site.own_addresses
     if others:
         raise RelayError(
             "bad_address",

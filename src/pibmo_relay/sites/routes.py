@@ -12,8 +12,8 @@ from pibmo_relay.model.text import count
 from pibmo_relay.sites import outgoing
 from pibmo_relay.sites.lane import sender
 from pibmo_relay.sites.settings import LaneRoute, Settings, VaultRoute
-from pibmo_relay.sites.trip import Trip
 from pibmo_relay.sites.vault import checkin
+from pibmo_relay.sites.visit import Visit
 from pibmo_relay.sync.queue import FlushQueue
 
 _MAX_PROBLEMS = 3
@@ -51,21 +51,21 @@ async def carry(queue: FlushQueue, *, timeout: float) -> list[RouteReport]:
 async def carry_site(queue: FlushQueue, site: Site, *, timeout: float) -> RouteReport:
     """As `carry`, for one site."""
     is_here = Settings(queue.store.state_dir).path(site.name).exists()
-    trip = Trip.begin(queue, site)
-    with trip.attempt("The route", timeout):
-        match trip.settings.load(site.name):
+    visit = Visit.begin(queue, site)
+    with visit.attempt("The route", timeout):
+        match visit.settings.load(site.name):
             case VaultRoute() as vault:
-                await checkin.check_in(trip, vault, timeout)
+                await checkin.check_in(visit, vault, timeout)
             case LaneRoute() as lane:
-                await sender.send(trip, lane)
+                await sender.send(visit, lane)
     unsent = len(await queue.query(lambda q: outgoing.in_state(q, site, "unsent")))
-    problems = list(dict.fromkeys(trip.problems))
+    problems = list(dict.fromkeys(visit.problems))
     if len(problems) > _MAX_PROBLEMS + 1:
         problems[_MAX_PROBLEMS:] = [f"And {count(len(problems) - _MAX_PROBLEMS, 'more problem')}."]
-    emit("route.finished", site=site.name, sent=trip.sent, received=trip.received, unsent=unsent)
+    emit("route.finished", site=site.name, sent=visit.sent, received=visit.received, unsent=unsent)
     pending, elsewhere = (unsent, 0) if is_here else (0, unsent)
     error = " ".join(problems) or None
-    return RouteReport(site.name, trip.sent, trip.received, pending, elsewhere, error)
+    return RouteReport(site.name, visit.sent, visit.received, pending, elsewhere, error)
 
 
 async def dry_run(queue: FlushQueue, out: Path) -> list[Path]:
@@ -75,16 +75,16 @@ async def dry_run(queue: FlushQueue, out: Path) -> list[Path]:
     """
     files: dict[Path, bytes] = {}
     for site in await _sites(queue):
-        trip = Trip.begin(queue, site)
+        visit = Visit.begin(queue, site)
         planned: dict[str, bytes] = {}
-        match trip.settings.load(site.name):
+        match visit.settings.load(site.name):
             case VaultRoute() as vault:
-                planned = await checkin.preview(trip, vault)
+                planned = await checkin.preview(visit, vault)
             case LaneRoute() as lane:
-                planned = await sender.preview(trip, lane, out / site.name)
+                planned = await sender.preview(visit, lane, out / site.name)
             case None:
-                trip.problems.append(f"This machine has no route to the site {site.name!r}.")
-        for problem in trip.problems:
+                visit.problems.append(f"This machine has no route to the site {site.name!r}.")
+        for problem in visit.problems:
             queue.store.notify(problem)
         files |= {out / site.name / path: data for path, data in planned.items()}
     await trio.to_thread.run_sync(_write_preview, out, files)

@@ -16,10 +16,10 @@ from pibmo_relay.sites.lane.keys import Keystore
 from pibmo_relay.sites.lane.postmaster import enum_key
 from pibmo_relay.sites.secrets import held_secrets
 from pibmo_relay.sites.settings import Lane, Postmaster, VaultRoute, check_url, check_variable
-from pibmo_relay.sites.trip import Trip
 from pibmo_relay.sites.vault import session, zone
 from pibmo_relay.sites.vault.clone import Clone, anchor_of
 from pibmo_relay.sites.vault.workcopy import open_work_copy
+from pibmo_relay.sites.visit import Visit
 
 
 def settle(
@@ -49,13 +49,13 @@ def settle(
 
 
 async def open_lane(
-    trip: Trip, office: Postmaster, lane: Lane, keep: Collection[str], timeout: float
+    visit: Visit, office: Postmaster, lane: Lane, keep: Collection[str], timeout: float
 ) -> None:
     """Add `lane`, with `office` for the other settings. `keep` holds other tools' anchors.
 
-    Raises RelayError unless the lane is open. A failure after that is in `trip.problems`.
+    Raises RelayError unless the lane is open. A failure after that is in `visit.problems`.
     """
-    if lane.sender in trip.addresses:
+    if lane.sender in visit.site.own_addresses:
         raise RelayError("bad_address", f"{lane.sender} is our own address at this site.")
 
     def change(before: Postmaster | None) -> Postmaster:
@@ -64,10 +64,10 @@ async def open_lane(
             raise RelayError("token_in_use", "That token belongs to another sender's lane.")
         return replace(office, lanes=[*(old for old in lanes if old.anchor != lane.anchor), lane])
 
-    await _configure(trip, change, keep, timeout)
+    await _configure(visit, change, keep, timeout)
 
 
-async def revoke_lanes(trip: Trip, which: str, timeout: float) -> list[Lane]:
+async def revoke_lanes(visit: Visit, which: str, timeout: float) -> list[Lane]:
     """Close every lane of the sender `which`, or the one whose anchor starts with it."""
     chosen: list[Lane] = []
 
@@ -82,21 +82,21 @@ async def revoke_lanes(trip: Trip, which: str, timeout: float) -> list[Lane]:
         closed = [replace(lane, revoked=True) if lane in chosen else lane for lane in lanes]
         return replace(before, lanes=closed)
 
-    await _configure(trip, change, (), timeout)
+    await _configure(visit, change, (), timeout)
     return [replace(lane, revoked=True) for lane in chosen]
 
 
 async def _configure(
-    trip: Trip,
+    visit: Visit,
     change: Callable[[Postmaster | None], Postmaster],
     keep: Collection[str],
     timeout: float,
 ) -> None:
-    name, settings = trip.site.name, trip.settings
+    name, settings = visit.site.name, visit.settings
     clone = Clone(Path(settings.require_vault(name).vault))
     confirmed = False
-    with trip.attempt("The change", timeout):
-        async with open_work_copy(clone, trip.addresses, trip.held) as copy:
+    with visit.attempt("The change", timeout):
+        async with open_work_copy(clone, visit.site.own_addresses, visit.held) as copy:
             before = settings.require_vault(name)
             office = change(before.postmaster)
             route = replace(before, postmaster=office)
@@ -110,18 +110,18 @@ async def _configure(
             finally:
                 if not confirmed:
                     settings.save(name, before)
-            trip.held = held_secrets(settings)
+            visit.held = held_secrets(settings)
             for anchor in keep:
-                session.replace(clone, zone.anchor(trip.addresses[0], anchor), b"kept\n")
+                session.replace(clone, zone.anchor(visit.site.own_addresses[0], anchor), b"kept\n")
             edits = zone.Edits(clone.root)
-            session.join(clone, edits, trip.addresses, route)
+            session.join(clone, edits, visit.site.own_addresses, route)
             if not await copy.publish(edits):
-                trip.problems.append("The vault's list of lanes will follow at the next flush.")
+                visit.problems.append("The vault's list of lanes will follow at the next flush.")
             # Pushing merges, and another postmaster may have made a change in the same seconds.
             if (merged := _open_anchors(clone, office)) != anchors:
                 await _tell_server(clone, office, merged)
     if not confirmed:
-        raise RelayError("lane_failed", " ".join(trip.problems))
+        raise RelayError("lane_failed", " ".join(visit.problems))
 
 
 def _open_anchors(clone: Clone, office: Postmaster) -> set[str]:

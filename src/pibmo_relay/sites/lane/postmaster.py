@@ -14,8 +14,8 @@ from pibmo_relay.sites import incoming
 from pibmo_relay.sites.eml import Letter
 from pibmo_relay.sites.lane import api, door, envelope, keys
 from pibmo_relay.sites.settings import Lane, Postmaster
-from pibmo_relay.sites.trip import Trip
 from pibmo_relay.sites.vault.clone import Clone, anchor_of
+from pibmo_relay.sites.visit import Visit
 
 
 def enum_key(clone: Clone, office: Postmaster) -> str:
@@ -35,7 +35,7 @@ class Collection:
     on the server until `finish`.
     """
 
-    trip: Trip
+    visit: Visit
     clone: Clone
     office: Postmaster
     forward: list[tuple[Letter, str]] = field(default_factory=list)
@@ -70,14 +70,16 @@ class Collection:
         self, token: str, lane: Lane, payloads: dict[str, bytes], private: rsa.RSAPrivateKey
     ) -> list[str]:
         """Returns the ids of the payloads that need nothing more."""
-        trip = self.trip
+        visit = self.visit
         letters = await trio.to_thread.run_sync(self._open, lane, payloads, private)
-        own = [(one, to) for one in letters.values() for to in one.to if to in trip.addresses]
-        trip.received += await incoming.receive(trip.queue, trip.site, own)
-        emit("lane.collected", site=trip.site.name, payloads=len(payloads))
+        own = [
+            (one, to) for one in letters.values() for to in one.to if to in visit.site.own_addresses
+        ]
+        visit.received += await incoming.receive(visit.queue, visit.site, own)
+        emit("lane.collected", site=visit.site.name, payloads=len(payloads))
         done = list(payloads)
         for file_id, letter in letters.items():
-            if others := [(letter, to) for to in letter.to if to not in trip.addresses]:
+            if others := [(letter, to) for to in letter.to if to not in visit.site.own_addresses]:
                 self.forward += others
                 self._unfinished.append(api.Waiting(token, file_id))
                 done.remove(file_id)
@@ -94,17 +96,17 @@ class Collection:
                 letters[file_id] = self._admit(lane, data)
             except RelayError as error:
                 source = f"{file_id} in the lane of {lane.sender}"
-                self.trip.quarantine.add(source, self.trip.held.hide(error.message), data)
+                self.visit.quarantine.add(source, self.visit.held.hide(error.message), data)
         return letters
 
     def _admit(self, lane: Lane, data: bytes) -> Letter:
         if lane.revoked:
             raise RelayError("revoked", "its lane was revoked before it was collected")
         letter = door.admit(data, lane.sender, lane.recipients)
-        incoming.check_sender(letter, self.trip.site)
-        if set(letter.to) - set(self.trip.addresses):
+        incoming.check_sender(letter, self.visit.site)
+        if set(letter.to) - set(self.visit.site.own_addresses):
             text = f"{data.decode(errors='replace')}\n{letter.subject}\n{letter.body}"
-            if kind := self.trip.held.find(text):
+            if kind := self.visit.held.find(text):
                 raise RelayError("credential", f"it holds {kind}, which must not enter the vault")
         return letter
 

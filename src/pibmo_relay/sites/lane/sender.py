@@ -14,8 +14,8 @@ from pibmo_relay.sites.lane import door
 from pibmo_relay.sites.lane.extra import require_extra
 from pibmo_relay.sites.outgoing import Fact, Outgoing
 from pibmo_relay.sites.settings import LaneRoute
-from pibmo_relay.sites.trip import Trip
 from pibmo_relay.sites.vault import zone
+from pibmo_relay.sites.visit import Visit
 
 # A kill repeats at most this many letters, and a long queue needs few commits.
 _RECORD_EVERY = 25
@@ -33,45 +33,45 @@ def read_token(variable: str) -> str:
     return token
 
 
-async def send(trip: Trip, route: LaneRoute) -> None:
+async def send(visit: Visit, route: LaneRoute) -> None:
     """Append each unsent letter in order. Raises RelayError at the first that is not confirmed."""
-    async with locked(trip.settings.path(trip.site.name, ".lock")):
-        letters = await _admitted(trip, route)
+    async with locked(visit.settings.path(visit.site.name, ".lock")):
+        letters = await _admitted(visit, route)
         if letters:
-            await _append(trip, route, letters)
+            await _append(visit, route, letters)
 
 
-async def preview(trip: Trip, route: LaneRoute, folder: Path) -> dict[str, bytes]:
+async def preview(visit: Visit, route: LaneRoute, folder: Path) -> dict[str, bytes]:
     """Each letter before it is encrypted, where a postmaster would put it in an empty `folder`."""
     edits = zone.Edits(folder)
-    for letter in await _admitted(trip, route):
+    for letter in await _admitted(visit, route):
         edits.post(letter.data, letter.title, letter.peer, zone.mailroom(letter.peer))
     return edits.written
 
 
-async def _admitted(trip: Trip, route: LaneRoute) -> list[Outgoing]:
-    backlog = await trip.queue.query(
-        lambda q: outgoing.backlog(q, trip.site, trip.held, singly=True)
+async def _admitted(visit: Visit, route: LaneRoute) -> list[Outgoing]:
+    backlog = await visit.queue.query(
+        lambda q: outgoing.backlog(q, visit.site, visit.held, singly=True)
     )
-    trip.problems += backlog.held_back
+    visit.problems += backlog.held_back
     letters = []
     for letter in backlog.ready:
         try:
-            door.admit(letter.data, route.sender, trip.site.peers)
+            door.admit(letter.data, route.sender, visit.site.peers)
             letters.append(letter)
         except RelayError as error:
-            trip.problems.append(
+            visit.problems.append(
                 f"The message {letter.id} is held back: {error}. Remove it with `purge`."
             )
     return letters
 
 
-async def _append(trip: Trip, route: LaneRoute, letters: list[Outgoing]) -> None:
+async def _append(visit: Visit, route: LaneRoute, letters: list[Outgoing]) -> None:
     require_extra()
     from pibmo_relay.sites.lane import api, envelope, keys
 
     token = read_token(route.token_variable)
-    recipient = keys.parse_bundle(route.door, f"The door's key of {trip.site.name!r}").encrypt
+    recipient = keys.parse_bundle(route.door, f"The door's key of {visit.site.name!r}").encrypt
     keystore = keys.Keystore(Path(route.keystore))
     signer = await trio.to_thread.run_sync(keystore.signing_key, route.key)
     async with api.connect(route.url, route.vault_id) as server:
@@ -81,8 +81,8 @@ async def _append(trip: Trip, route: LaneRoute, letters: list[Outgoing]) -> None
                 for letter in letters[start : start + _RECORD_EVERY]:
                     await server.write(token, envelope.seal(letter.data, recipient, signer))
                     confirmed.append(Fact(letter.id, letter.peer, "sent"))
-                    emit("lane.appended", site=trip.site.name, id=letter.id)
+                    emit("lane.appended", site=visit.site.name, id=letter.id)
             finally:
                 with trio.CancelScope(shield=True):
-                    await outgoing.record(trip.queue, confirmed)
-                trip.sent += len(confirmed)
+                    await outgoing.record(visit.queue, confirmed)
+                visit.sent += len(confirmed)

@@ -29,7 +29,7 @@ class Arrival:
 def arrivals(root: Path, site: Site) -> list[Arrival]:
     """The inbox counts too: a letter may be there by hand, or from a machine that never pushed."""
     found = []
-    for address in dict.fromkeys(site.addresses.values()):
+    for address in site.own_addresses:
         for folder in (zone.inbox(address), zone.mailroom(address)):
             for name in zone.names(root, folder, ""):
                 path = f"{folder}/{name}"

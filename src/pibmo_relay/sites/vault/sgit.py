@@ -18,7 +18,7 @@ from pibmo_relay.events import emit
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.text import inert
 from pibmo_relay.sites.vault.clone import Clone
-from pibmo_relay.sites.vault.internals import guarded
+from pibmo_relay.sites.vault.mending import guarded
 
 # sgit writes in place, so if we are killed it is best left to finish, holding the vault's lock.
 # The alarm survives `exec`, and ends one that would otherwise hold the lock for good.

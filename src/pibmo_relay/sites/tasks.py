@@ -1,4 +1,4 @@
-"""What `status` shows about other sites. Nothing here uses the network or the `sites` extra."""
+"""The task files in a vault, as `status` shows them. Nothing here runs sgit."""
 
 import re
 from contextlib import suppress
@@ -6,12 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.sites.render import message_id
 from pibmo_relay.sites.settings import Settings, VaultRoute
 from pibmo_relay.sites.vault import zone
 from pibmo_relay.store.clone import Store
-
-__all__ = ["Task", "message_id", "tasks"]
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
 
@@ -29,7 +26,7 @@ class Task:
     blocked_on: str | None
 
 
-def tasks(store: Store) -> list[Task]:
+def find_tasks(store: Store) -> list[Task]:
     """The open and blocked tasks in this machine's vault clones, committed or not."""
     settings = Settings(store.state_dir)
     found = []
@@ -40,7 +37,7 @@ def tasks(store: Store) -> list[Task]:
             store.notify(error.message)
             continue
         if isinstance(route, VaultRoute):
-            for address in dict.fromkeys(site.addresses.values()):
+            for address in site.own_addresses:
                 found += _tasks_of(Path(route.vault), site.name, address)
     return found
 

@@ -17,7 +17,7 @@ from pibmo_relay.sync.queue import FlushQueue
 
 
 @dataclass
-class Trip:
+class Visit:
     """What every step of a route needs. The tally stays true if a later step fails."""
 
     queue: FlushQueue
@@ -30,16 +30,11 @@ class Trip:
     problems: list[str] = field(default_factory=list)
 
     @classmethod
-    def begin(cls, queue: FlushQueue, site: Site) -> "Trip":
+    def begin(cls, queue: FlushQueue, site: Site) -> "Visit":
         settings = Settings(queue.store.state_dir)
         return cls(
             queue, site, settings, held_secrets(settings), Quarantine(queue.store, site.name)
         )
-
-    @property
-    def addresses(self) -> tuple[str, ...]:
-        """Our addresses at the site. The first one signs commits and acts as postmaster."""
-        return tuple(dict.fromkeys(self.site.addresses.values()))
 
     @contextmanager
     def attempt(self, what: str, seconds: float) -> Iterator[None]:
