@@ -79,7 +79,7 @@ def shell(session: nox.Session) -> None:
 def interop(session: nox.Session) -> None:
     """Vaults and lanes against the real sgit and its server."""
     install(session, "test")
-    peer = Path(session.create_tmp(), "sgit").absolute()
+    peer = Path(session.bin).parent.absolute() / "peer"
     session.run("python", "-m", "venv", str(peer))
     session.run(str(peer / "bin" / "pip"), "install", "--quiet", *SGIT, external=True)
     # Both default to outside hosts, so they get a network of their own with only loopback.

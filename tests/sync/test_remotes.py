@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -66,7 +67,9 @@ async def test_a_read_that_cannot_fetch_says_how_old_its_answer_is(team, silent)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_the_message_committed_and_no_git_behind(team, silent, number):
     command = [BIN / "pibmo-relay", "--store", team.lead.store, "--role=lead", *SEND]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    # A shell's background job inherits an ignored SIGINT, which the command would respect.
+    heed = partial(signal.signal, number, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         connection, _ = silent.accept()
         process.send_signal(number)
         assert "stays queued" in process.stderr.read()

@@ -70,16 +70,14 @@ class Collection:
         self, token: str, lane: Lane, payloads: dict[str, bytes], private: rsa.RSAPrivateKey
     ) -> list[str]:
         """Returns the ids of the payloads that need nothing more."""
-        visit = self.visit
+        visit, ours = self.visit, self.visit.site.own_addresses
         letters = await trio.to_thread.run_sync(self._open, lane, payloads, private)
-        own = [
-            (one, to) for one in letters.values() for to in one.to if to in visit.site.own_addresses
-        ]
+        own = [(one, to) for one in letters.values() for to in one.to if to in ours]
         visit.received += await incoming.receive(visit.queue, visit.site, own)
         emit("lane.collected", site=visit.site.name, payloads=len(payloads))
         done = list(payloads)
         for file_id, letter in letters.items():
-            if others := [(letter, to) for to in letter.to if to not in visit.site.own_addresses]:
+            if others := [(letter, to) for to in letter.to if to not in ours]:
                 self.forward += others
                 self._unfinished.append(api.Waiting(token, file_id))
                 done.remove(file_id)

@@ -48,9 +48,8 @@ async def preview(visit: Visit, route: VaultRoute) -> dict[str, bytes]:
     edits = zone.Edits(clone.root)
     backlog, _ = await visit.queue.query(lambda q: _plan_sending(edits, q, visit))
     visit.problems += backlog.held_back
-    return (
-        session.unpublished(clone, visit.site.own_addresses) | clone.unconfirmed() | edits.written
-    )
+    authored = session.unpublished(clone, visit.site.own_addresses)
+    return authored | clone.unconfirmed() | edits.written
 
 
 async def _until_pushed(
