@@ -62,7 +62,7 @@ def _marked(owner: str, *facts: str) -> str:
     )
 
 
-_TOUCHED = "json_each(?1) t CROSS JOIN messages m ON m.id = t.value"
+_TOUCHED = "json_each(?) t CROSS JOIN messages m ON m.id = t.value"
 
 _DERIVE = (
     f"DELETE FROM boxes WHERE n IN (SELECT m.n FROM {_TOUCHED})",

@@ -78,10 +78,10 @@ def recent_threads(q: Queries, since: datetime | None, messages: int) -> list[st
 def thread_by_date(q: Queries, thread_id: str) -> list[str]:
     """The ids in a thread, oldest first."""
     query = (
-        "SELECT date, id FROM messages WHERE thread = ?1 AND thread != id "
-        "UNION SELECT date, id FROM messages WHERE id = ?1 AND thread = id ORDER BY 1, 2"
+        "SELECT date, id FROM messages WHERE thread = :id AND thread != id "
+        "UNION SELECT date, id FROM messages WHERE id = :id AND thread = id ORDER BY 1, 2"
     )
-    return [message_id for _, message_id in q.db.execute(query, [thread_id])]
+    return [message_id for _, message_id in q.db.execute(query, {"id": thread_id})]
 
 
 def _bound(date: datetime | None, otherwise: str) -> str:

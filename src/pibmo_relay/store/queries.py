@@ -65,8 +65,8 @@ class Queries:
         prefix = prefix.strip().lower()
         if not re.fullmatch(r"[0-9a-f][0-9a-f-]{0,35}", prefix):
             raise RelayError("bad_id", f"{prefix[:60]!r} is not a message id or the start of one.")
-        query = "SELECT id FROM messages WHERE id >= ?1 AND id < ?1 || '~' LIMIT 4"
-        found: list[str] = [message_id for (message_id,) in self.db.execute(query, [prefix])]
+        query = "SELECT id FROM messages WHERE id >= :id AND id < :id || '~' LIMIT 4"
+        found: list[str] = [message_id for (message_id,) in self.db.execute(query, {"id": prefix})]
         if len(found) > 1:
             raise RelayError(
                 "ambiguous_id", f"{prefix!r} starts several ids, among them {', '.join(found)}."
@@ -146,10 +146,10 @@ class Queries:
     def thread(self, thread_id: str) -> list[str]:
         """The ids in a thread, in no particular order."""
         query = (
-            "SELECT id FROM messages WHERE thread = ?1 AND thread != id "
-            "UNION SELECT id FROM messages WHERE id = ?1"
+            "SELECT id FROM messages WHERE thread = :id AND thread != id "
+            "UNION SELECT id FROM messages WHERE id = :id"
         )
-        return [message_id for (message_id,) in self.db.execute(query, [thread_id])]
+        return [message_id for (message_id,) in self.db.execute(query, {"id": thread_id})]
 
     def replies(self, message_id: str, role: str | None = None) -> list[Listed]:
         """The direct replies to a message, oldest first, as `role` sees them."""
