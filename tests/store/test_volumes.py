@@ -35,3 +35,26 @@ def test_a_keyed_message_queued_in_another_volume_is_not_doubled(team):
     assert team.mail() == sorted([keyed, *others])
     assert all(name.startswith("volumes/0001/") for name in team.files() if keyed in name)
     assert team.lead.inbox(unread=True) == []
+
+
+def test_a_fetch_opens_no_older_volume_that_it_left_unchanged(team, home, monkeypatch):
+    lead, analyst = team.lead, team.analyst
+    ids = [lead.send().id for _ in range(9)]
+    analyst.do("read", ids[2])
+    lead.do("flush")
+    analyst.do("read", ids[4])
+    lead.git("gc", "--quiet")
+    monkeypatch.setenv("GIT_TRACE_PACK_ACCESS", str(home / "opened"))
+
+    lead.do("flush")
+
+    monkeypatch.delenv("GIT_TRACE_PACK_ACCESS")
+    (index,) = lead.store.glob(".git/objects/pack/*.idx")
+    listed = (line.split() for line in lead.git("show-index", input=index.read_bytes()).split("\n"))
+    offsets = {oid: offset for offset, oid, _ in listed}
+    opened = (home / "opened").read_text().split()
+    assert offsets[lead.git("rev-parse", "HEAD:volumes/0004/roles")] in opened
+    assert offsets[lead.git("rev-parse", "HEAD:volumes/0001/roles/analyst/flags")] not in opened
+    assert lead.git("ls-tree", "-r", "--name-only", "HEAD").split() == team.files()
+    assert lead.git("rev-parse", "HEAD:volumes/0002") in lead.git("for-each-ref", "refs/relay")
+    lead.git("fsck", "--strict")

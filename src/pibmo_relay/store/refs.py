@@ -17,6 +17,8 @@ BASE = "refs/relay/base"
 SEEN_HEAD = "refs/relay/head"
 # Each fetch writes under a new name here, so a dead or lingering one locks nobody out.
 FETCHES = "refs/relay/fetches"
+# Trees that a fetch need not look into, each named by its id. See `shortcuts`.
+SHORTCUTS = "refs/relay/shortcuts"
 # Commits kept for people to recover things from. They are never pushed.
 CONFLICTS = "refs/relay/conflicts"
 SET_ASIDE = "refs/relay/set-aside"

@@ -5,6 +5,7 @@ from pibmo_relay.store.checkout import refresh_checkout
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.failures import explained
 from pibmo_relay.store.packing import packing_is_due, start_packing
+from pibmo_relay.store.shortcuts import update_shortcuts
 
 
 def tidy(store: Store, patience: float = 10.0) -> None:
@@ -16,6 +17,7 @@ def tidy(store: Store, patience: float = 10.0) -> None:
             store.notify(f"The files in {store.path} are behind its mail, which is safe. {error}")
     try:
         with explained(store.path):
+            update_shortcuts(store)
             if packing_is_due(store):
                 start_packing(store)
     except RelayError as error:

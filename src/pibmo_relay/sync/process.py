@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -24,12 +25,14 @@ class Finished(NamedTuple):
     stderr: str
 
 
-async def run_remote_git(folder: Path, *args: str) -> Finished:
+async def run_remote_git(
+    folder: Path, *args: str, environment: Mapping[str, str] | None = None
+) -> Finished:
     """Run git in `folder`, with no terminal. If cancelled, end it and everything it started."""
     try:
         process = await trio.lowlevel.open_process(
             [*GIT, "-C", str(folder), *args],
-            env=git_environment(),
+            env={**git_environment(), **(environment or {})},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -5,13 +5,14 @@ it ignores SSH config and credential helpers, and it cannot be cancelled.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import trio
 
 from pibmo_relay.events import emit
+from pibmo_relay.store import shortcuts
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.fetches import TURN
 from pibmo_relay.store.objects import Oid
@@ -116,6 +117,7 @@ class Transport:
             # As a glob, a branch that does not exist yet is not an error.
             f"+refs/heads/{self.upstream.branch}*:{namespace}/tip*",
             f"+{self._parking}/{parked}*:{namespace}/parked/{parked}*",
+            environment=shortcuts.ENVIRONMENT,
         )
         if finished.status:
             raise failure(action, finished.stderr)
@@ -177,7 +179,9 @@ class Transport:
         emit("push.finished")
         return done
 
-    async def _run(self, action: str, *args: str) -> Finished:
+    async def _run(
+        self, action: str, *args: str, environment: Mapping[str, str] | None = None
+    ) -> Finished:
         with trio.move_on_after(self.timeout):
-            return await run_remote_git(self.folder, *args)
+            return await run_remote_git(self.folder, *args, environment=environment)
         raise TransientError("remote_silent", f"{action} got no answer in {self.timeout:g} s.")
