@@ -1,5 +1,8 @@
+import os
+
 import pytest
 
+from pibmo_relay import Draft
 from pibmo_relay.model import layout
 
 
@@ -58,3 +61,20 @@ def test_a_fetch_opens_no_older_volume_that_it_left_unchanged(team, home, monkey
     assert lead.git("ls-tree", "-r", "--name-only", "HEAD").split() == team.files()
     assert lead.git("rev-parse", "HEAD:volumes/0002") in lead.git("for-each-ref", "refs/relay")
     lead.git("fsck", "--strict")
+
+
+def test_a_kill_while_shortcuts_were_packed_holds_nothing_up(team):
+    lead = team.lead
+    ids = lead.do("send_batch", [Draft(to="lead", subject="s", body="b")] * 30).ids
+    assert not list(lead.store.glob(".git/refs/relay/shortcuts/*"))
+    lock = lead.store / ".git" / "packed-refs.lock"
+    lock.touch()
+    os.utime(lock, (0, 0))
+    outdated = lead.git("rev-parse", "HEAD:volumes/0001")
+
+    lead.do("read", ids[2])
+
+    shortcuts = lead.git("for-each-ref", "refs/relay/shortcuts")
+    assert lead.git("rev-parse", "HEAD:volumes/0001") in shortcuts
+    assert outdated not in shortcuts
+    assert (lock.exists(), lead.notices) == (False, [])

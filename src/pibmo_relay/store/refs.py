@@ -1,6 +1,7 @@
 """The refs that pibmo-relay keeps in a clone, and moving one safely."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pygit2
@@ -45,7 +46,6 @@ def move_ref(repo: pygit2.Repository, name: str, new: Oid | None, old: Oid | Non
     """
     if new == old:
         return None
-    lock = Path(repo.path, f"{name}.lock")
     started = time.time()
     while True:
         try:
@@ -54,14 +54,17 @@ def move_ref(repo: pygit2.Repository, name: str, new: Oid | None, old: Oid | Non
             waited = time.time() - started
             if "lock" not in str(error) or waited > 2 * _LOCK_IS_STALE_AFTER:
                 raise
-        try:
-            if max(waited, time.time() - lock.stat().st_mtime) > _LOCK_IS_STALE_AFTER:
-                lock.unlink()
-                emit("lock.cleared", ref=name)
-            else:
-                time.sleep(0.01)
-        except FileNotFoundError:
-            time.sleep(0.01)
+        clear_stale_lock(repo, name, waited)
+        time.sleep(0.01)
+
+
+def clear_stale_lock(repo: pygit2.Repository, name: str, waited: float = 0) -> None:
+    """Remove the lock file of `name` if it is old, or we have `waited` long for it."""
+    lock = Path(repo.path, f"{name}.lock")
+    with suppress(FileNotFoundError):
+        if max(waited, time.time() - lock.stat().st_mtime) > _LOCK_IS_STALE_AFTER:
+            lock.unlink()
+            emit("lock.cleared", ref=name)
 
 
 def _swap(repo: pygit2.Repository, name: str, new: Oid | None, old: Oid | None) -> None:

@@ -6,6 +6,11 @@ replacement refs that show each older volume as empty. This clone has those tree
 whatever the download changed has another id, so all that is new is still checked.
 """
 
+from contextlib import suppress
+
+import pygit2
+
+from pibmo_relay.model.errors import RelayError
 from pibmo_relay.store import refs
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.snapshot import Snapshot
@@ -15,17 +20,22 @@ ENVIRONMENT = {"GIT_REPLACE_REF_BASE": f"{refs.SHORTCUTS}/"}
 
 # These change with nearly every fetch.
 _BUSY_VOLUMES = 2
+# Each git process of each fetch opens every loose ref.
+_MAX_LOOSE = 8
 
 
 def update_shortcuts(store: Store) -> None:
-    """Make the refs follow the branch as last seen. One that is out of date only saves nothing."""
+    """Make the refs follow the branch as last seen. A failure only costs speed, so is not raised."""
     wanted = {f"{refs.SHORTCUTS}/{tree}" for tree in _settled_trees(store.base())}
     if not wanted or wanted == set(store.refs_under(refs.SHORTCUTS)):
         return
-    with store.commit_lock():
+    with suppress(RelayError, OSError, pygit2.GitError), store.commit_lock():
+        refs.clear_stale_lock(store.repo, "packed-refs")
         empty = store.repo.TreeBuilder().write()
         for name in wanted ^ set(store.refs_under(refs.SHORTCUTS)):
             refs.move_ref(store.repo, name, empty if name in wanted else None, store.ref(name))
+        if len(list(store.git_dir.glob(f"{refs.SHORTCUTS}/*"))) > _MAX_LOOSE:
+            store.repo.compress_references()
 
 
 def _settled_trees(base: Snapshot) -> list[str]:
