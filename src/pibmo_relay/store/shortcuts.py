@@ -25,7 +25,7 @@ _MAX_LOOSE = 8
 
 
 def update_shortcuts(store: Store) -> None:
-    """Make the refs follow the branch as last seen. A failure only costs speed, so is not raised."""
+    """Make the refs follow the branch as last seen. A failure costs only speed, and is silent."""
     wanted = {f"{refs.SHORTCUTS}/{tree}" for tree in _settled_trees(store.base())}
     if not wanted or wanted == set(store.refs_under(refs.SHORTCUTS)):
         return
