@@ -7,6 +7,8 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pibmo_relay.app.relay import Relay as Relay
+    from pibmo_relay.app.relay import open_relay as open_relay
     from pibmo_relay.events import log_to as log_to
     from pibmo_relay.mailbox.results import Changed as Changed
     from pibmo_relay.mailbox.results import Flushed as Flushed
@@ -20,8 +22,6 @@ if TYPE_CHECKING:
     from pibmo_relay.model.message import Message as Message
     from pibmo_relay.model.roster import Roster as Roster
     from pibmo_relay.model.roster import parse_roster as parse_roster
-    from pibmo_relay.relay import Relay as Relay
-    from pibmo_relay.relay import open_relay as open_relay
     from pibmo_relay.store.queries import Filters as Filters
     from pibmo_relay.sync.policy import Policy as Policy
 
@@ -36,14 +36,14 @@ _HOMES = {
     "Listing": "mailbox.views",
     "Message": "model.message",
     "Policy": "sync.policy",
-    "Relay": "relay",
+    "Relay": "app.relay",
     "RelayError": "model.errors",
     "Roster": "model.roster",
     "Sent": "mailbox.results",
     "TimedOutError": "model.errors",
     "TopologyGuardError": "model.errors",
     "log_to": "events",
-    "open_relay": "relay",
+    "open_relay": "app.relay",
     "parse_roster": "model.roster",
 }
 

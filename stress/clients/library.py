@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from pibmo_relay import Policy, Relay, RelayError, open_relay, parse_roster
+from pibmo_relay.app.relay import Content
 from pibmo_relay.mailbox.results import Sent, Written
-from pibmo_relay.relay import Content
 from stress.clients import Clock
 from stress.history import Outcome, Request, View
 

@@ -11,7 +11,9 @@ def receive(member, *letters, at=US):
     async def once():
         async with member.open() as relay:
             site = (await relay.who(offline=True)).roster.sites["far"]
-            return await incoming.receive(relay.queue, site, [(eml.parse(x), at) for x in letters])
+            return await incoming.receive(
+                relay.replica, site, [(eml.parse(x), at) for x in letters]
+            )
 
     return block_on(once)
 

@@ -33,7 +33,7 @@ def collection(server, keystore, them, tmp_path, monkeypatch):
     )
 
     async def begin(relay):
-        visit = Visit.begin(relay.queue, (await relay.who(offline=True)).roster.sites["far"])
+        visit = Visit.begin(relay.replica, (await relay.who(offline=True)).roster.sites["far"])
         return Collection(visit, Clone(offline_clone(tmp_path / "vault")), office)
 
     return begin

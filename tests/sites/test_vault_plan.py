@@ -19,7 +19,7 @@ def cycle(member, mail):
 
     async def once():
         async with member.open() as relay:
-            queue, site = relay.queue, (await relay.who(offline=True)).roster.sites["far"]
+            queue, site = relay.replica, (await relay.who(offline=True)).roster.sites["far"]
             found = plan.arrivals(mail.parent, site)
             await incoming.receive(queue, site, [(a.letter, a.address) for a in found if a.letter])
             edits = zone.Edits(mail.parent)

@@ -32,7 +32,7 @@ def test_parked_mail_that_the_branch_declines_holds_up_nobody_else(team):
 
     async def lose_a_race():
         async with lead.open(rounds=1) as relay:
-            relay.queue.store.touch("crowded")
+            relay.replica.store.touch("crowded")
             await relay.send(to="analyst", subject="s", body="b")
 
     trio.run(lose_a_race)

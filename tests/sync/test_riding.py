@@ -11,7 +11,7 @@ TURN = "refs/relay/parked/main/turn"
 
 async def send_in_a_crowd(member):
     async with member.open() as relay:
-        relay.queue.store.touch("crowded")
+        relay.replica.store.touch("crowded")
         sent = await relay.send(to="analyst", subject="s", body="b")
     return sent, relay.stats
 
@@ -84,7 +84,7 @@ def test_a_change_that_cannot_be_parked_does_not_wait_to_be_carried(team, write)
 
     async def change():
         async with builder.open() as relay:
-            relay.queue.store.touch("crowded")
+            relay.replica.store.touch("crowded")
             return await getattr(relay, write)(what), relay.stats
 
     written, stats = trio.run(change)

@@ -25,7 +25,7 @@ def demo(
     ] = 5,
 ) -> None:
     """Watch a scratch team mail itself at once and lose nothing."""
-    from pibmo_relay.demo import ROLES, check, converse, set_up
+    from pibmo_relay.app.demo import ROLES, check, converse, set_up
 
     session = current(ctx)
     root = folder.absolute() if folder else Path(tempfile.mkdtemp(prefix="pibmo-relay-demo-"))

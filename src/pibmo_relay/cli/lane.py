@@ -16,9 +16,9 @@ from pibmo_relay.model.text import inert
 from pibmo_relay.sites.lane.extra import require_extra
 
 if TYPE_CHECKING:
+    from pibmo_relay.app.relay import Relay
     from pibmo_relay.mailbox.results import Written
     from pibmo_relay.model.roster import Site
-    from pibmo_relay.relay import Relay
     from pibmo_relay.sites.lane.keys import Bundle, Keystore
     from pibmo_relay.sites.settings import Lane
     from pibmo_relay.sites.visit import Visit
@@ -114,7 +114,7 @@ def add(
     )
 
     async def work(relay: "Relay") -> "tuple[Site, Written]":
-        joining.existing_route(relay.queue.store, name, settings.LaneRoute)
+        joining.existing_route(relay.replica.store, name, settings.LaneRoute)
         return await enrol(relay, name, speakers, peers, route)
 
     session = current(ctx)
@@ -181,7 +181,7 @@ def open_(
             bundle=folder.find(bundle).as_json(),
             recipients=parse_addresses(to or visit.site.own_addresses),
         )
-        await office.open_lane(visit, postmaster, lane, keep or (), relay.queue.policy.timeout)
+        await office.open_lane(visit, postmaster, lane, keep or (), relay.replica.policy.timeout)
         for problem in visit.problems:
             session.notice(f"The lane is open. {problem}")
         vault_id = Clone(Path(route.vault)).vault_id
@@ -212,7 +212,7 @@ def revoke(
 
     async def work(relay: "Relay") -> "list[Lane]":
         visit = await _begin_visit(relay, name)
-        lanes = await office.revoke_lanes(visit, which, relay.queue.policy.timeout)
+        lanes = await office.revoke_lanes(visit, which, relay.replica.policy.timeout)
         for problem in visit.problems:
             session.notice(f"The lane is closed. {problem}")
         return lanes
@@ -244,7 +244,7 @@ async def _begin_visit(relay: "Relay", name: str) -> "Visit":
     from pibmo_relay.sites.joining import find_site
     from pibmo_relay.sites.visit import Visit
 
-    return Visit.begin(relay.queue, find_site((await relay.who(offline=True)).roster, name))
+    return Visit.begin(relay.replica, find_site((await relay.who(offline=True)).roster, name))
 
 
 def _key_json(bundle: "Bundle") -> dict[str, Any]:

@@ -17,8 +17,8 @@ from pibmo_relay.model.errors import DamagedError, RelayError
 from pibmo_relay.model.text import inert
 
 if TYPE_CHECKING:
+    from pibmo_relay.app.relay import Relay
     from pibmo_relay.mailbox.views import Mailbox
-    from pibmo_relay.relay import Relay
 
 T = TypeVar("T")
 
@@ -59,7 +59,7 @@ class Session:
 
     def run(self, work: "Callable[[Relay], Awaitable[T]]", timeout: float | None = None) -> T:
         """Open the relay and run `work` on it. `timeout` bounds each delivery, in seconds."""
-        from pibmo_relay.relay import open_relay
+        from pibmo_relay.app.relay import open_relay
         from pibmo_relay.sync.policy import Policy
 
         async def opened() -> T:

@@ -13,10 +13,10 @@ from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.text import count, inert
 
 if TYPE_CHECKING:
+    from pibmo_relay.app.relay import Relay
     from pibmo_relay.mailbox.results import Written
     from pibmo_relay.mailbox.views import Mailbox
     from pibmo_relay.model.roster import Site
-    from pibmo_relay.relay import Relay
     from pibmo_relay.sites.settings import Route
 
 app = typer.Typer(help="Exchange mail with other sites through a vault.")
@@ -58,14 +58,16 @@ def add(
 
     async def work(relay: "Relay") -> "tuple[Site, Written]":
         route = (
-            None if vault is None else joining.vault_route(relay.queue.store, name, vault, brief)
+            None if vault is None else joining.vault_route(relay.replica.store, name, vault, brief)
         )
         site, written = await enrol(relay, name, speakers, peers, route)
         if route:
-            report = await routes.carry_site(relay.queue, site, timeout=relay.queue.policy.timeout)
+            report = await routes.carry_site(
+                relay.replica, site, timeout=relay.replica.policy.timeout
+            )
             if report.error:
                 session.notice(f"Added, but `flush` must finish the check-in. {report.error}")
-            await relay.queue.deliver(await relay.queue.call(relay.queue.store.queued))
+            await relay.replica.deliver(await relay.replica.call(relay.replica.store.queued))
         return site, written
 
     confirm_added(session, *session.run(work, timeout))
@@ -82,7 +84,7 @@ async def enrol(
     from pibmo_relay.sites import joining
     from pibmo_relay.sites.settings import LaneRoute, Settings
 
-    settings = Settings(relay.queue.store.state_dir)
+    settings = Settings(relay.replica.store.state_dir)
     before = (await relay.who()).roster
     if route is None and name not in before.sites:
         raise RelayError("no_route", "A new site needs --vault DIR. For a lane, use `lane add`.")
@@ -154,13 +156,13 @@ def remove(
         raise typer.BadParameter("give --peer or --everywhere, not both")
 
     async def work(relay: "Relay") -> "Written | None":
-        settings, written = Settings(relay.queue.store.state_dir), None
+        settings, written = Settings(relay.replica.store.state_dir), None
         if not peers:
             joining.check_removable(settings, name, required=not everywhere)
         if peers or everywhere:
             before = (await relay.who()).roster
             roster = joining.without_site(before, name, peers or ())
-            await relay.queue.query(lambda q: joining.check_nothing_stranded(q, name, roster))
+            await relay.replica.query(lambda q: joining.check_nothing_stranded(q, name, roster))
             written = await relay.set_roster(roster, base=before)
         if not peers:
             settings.path(name).unlink(missing_ok=True)

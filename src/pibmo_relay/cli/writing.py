@@ -15,7 +15,7 @@ from pibmo_relay.model.message import BODILESS, DEFAULT_WAIT, MAX_BODY, PRIORITI
 from pibmo_relay.model.text import count, decode_file, inert
 
 if TYPE_CHECKING:
-    from pibmo_relay.relay import Content
+    from pibmo_relay.app.relay import Content
 
 _TO = typer.Option(metavar="ROLE", help="A recipient. Repeat it, or use commas.")
 _SUBJECT = typer.Option(metavar="TEXT", help="One line, of 998 characters at most.")

@@ -10,19 +10,19 @@ from pibmo_relay.mailbox.views import Mailbox
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.layout import Entry
 from pibmo_relay.store.fetches import forget_abandoned
-from pibmo_relay.sync.queue import FlushQueue
+from pibmo_relay.sync.replica import Replica
 
 # For each of `git fsck` and `git log`, which read all of history.
 _HISTORY_TIMEOUT = 600.0
 
 
-async def examine(queue: FlushQueue, mailbox: Mailbox, *, fix: bool, offline: bool) -> Diagnosis:
-    store = queue.store
+async def examine(replica: Replica, mailbox: Mailbox, *, fix: bool, offline: bool) -> Diagnosis:
+    store = replica.store
     first: dict[Entry, Original] = {}
 
     async def attempt(check: str, look: Callable[[], Iterable[Finding]]) -> list[Finding]:
         try:
-            return await queue.call(lambda: list(look()))
+            return await replica.call(lambda: list(look()))
         except RelayError as error:
             return [Finding(check, f"This could not be checked. {error}", "See to that first.")]
 
@@ -42,10 +42,10 @@ async def examine(queue: FlushQueue, mailbox: Mailbox, *, fix: bool, offline: bo
 
     damage = lasting = await check_objects()
     if fix and damage:
-        await queue.call(lambda: forget_abandoned(store, older_than=60))
-        await queue.repair()
+        await replica.call(lambda: forget_abandoned(store, older_than=60))
+        await replica.repair()
         lasting = await check_objects()
-    if not offline and (failure := await queue.fetch(queue.policy.timeout)):
+    if not offline and (failure := await replica.fetch(replica.policy.timeout)):
         remedy = (
             "Make `git fetch` work in the store, or run `pibmo-relay-install --remote-url URL`."
         )
@@ -56,11 +56,11 @@ async def examine(queue: FlushQueue, mailbox: Mailbox, *, fix: bool, offline: bo
     if not fix:
         return Diagnosis(lasting + found, [], checks)
 
-    await queue.commit(lambda tx: tx.apply(f.repair for f in found if f.repair))
+    await replica.commit(lambda tx: tx.apply(f.repair for f in found if f.repair))
     if any(finding.check == "index" for finding in found):
-        await queue.call(queue.index.discard)
+        await replica.call(replica.index.discard)
     reachable = not offline and not any(finding.check == "remote" for finding in lasting)
-    if reachable and (reason := (await queue.deliver(None)).reason):
+    if reachable and (reason := (await replica.deliver(None)).reason):
         lasting.append(Finding("remote", reason, "Make `git push` work in the store."))
     remaining = lasting + await check_store()
     unfixed = set(remaining)

@@ -7,22 +7,22 @@ import trio
 
 from pibmo_relay.hooks.state import path_of
 from pibmo_relay.sync.policy import Policy
-from pibmo_relay.sync.queue import open_queue
+from pibmo_relay.sync.replica import open_replica
 
 _TIMEOUT = 25.0
 
 
 async def sync(store: str) -> None:
     """Fetch, push any backlog, record how that went, and bring the index up to date."""
-    async with open_queue(Path(store), lambda _: None, Policy(timeout=_TIMEOUT)) as queue:
-        failure = await queue.fetch(_TIMEOUT)
+    async with open_replica(Path(store), lambda _: None, Policy(timeout=_TIMEOUT)) as replica:
+        failure = await replica.fetch(_TIMEOUT)
         problem = failure and f"Could not fetch, so newer mail may be missing. {failure}"
-        backlog = await queue.call(queue.store.queued)
+        backlog = await replica.call(replica.store.queued)
         if backlog and not failure:
-            reason = (await queue.deliver(None)).reason
+            reason = (await replica.deliver(None)).reason
             problem = reason and f"Mail is queued here and could not be pushed. {reason}"
         await trio.Path(path_of(store, "failure")).write_text(problem or "", "utf-8", "replace")
-        await queue.query(lambda _: None)
+        await replica.query(lambda _: None)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from pibmo_relay.store.failures import explained
 from pibmo_relay.store.transaction import Transaction
 from pibmo_relay.sync.joining import check_remote, fetch_store
 from pibmo_relay.sync.policy import Policy
-from pibmo_relay.sync.queue import open_queue
+from pibmo_relay.sync.replica import open_replica
 
 Amend = Callable[[Roster], Roster]
 Action = Literal["created", "joined", "updated", "unchanged"]
@@ -71,9 +71,9 @@ async def install_store(
         action, installed = await step(path, roster, url, notify, policy, amend, dry_run)
     flushed = None
     if not dry_run:
-        async with open_queue(path, notify, policy) as queue:
-            flushed = await flush(queue, policy.timeout)
-            installed = await queue.call(lambda: queue.store.snapshot().roster)
+        async with open_replica(path, notify, policy) as replica:
+            flushed = await flush(replica, policy.timeout)
+            installed = await replica.call(lambda: replica.store.snapshot().roster)
     installed.check_topology()
     for problem in installed.problems:
         notify(problem)
@@ -149,11 +149,11 @@ async def _update(
         tx.set_roster(merged)
         return bool(tx.files), merged
 
-    async with open_queue(path, notify, policy) as queue:
+    async with open_replica(path, notify, policy) as replica:
         if before and store.ref(refs.BASE):
-            await queue.fetch()
-        (changed, result), _ = await queue.commit(plan)
-        await queue.call(lambda: _name_things(queue.store, url, before))
+            await replica.fetch()
+        (changed, result), _ = await replica.commit(plan)
+        await replica.call(lambda: _name_things(replica.store, url, before))
     return "updated" if changed or is_new_url else "unchanged", result
 
 

@@ -10,7 +10,7 @@ from pibmo_relay.mailbox.views import Listing, Mailbox
 from pibmo_relay.store import refs
 from pibmo_relay.store.queries import Queries
 from pibmo_relay.sync.nursery import plain_nursery
-from pibmo_relay.sync.queue import FlushQueue
+from pibmo_relay.sync.replica import Replica
 
 _LOCAL_POLL = 0.04
 # Hosts limit how often a repository may be read, so the remote is asked less and less often.
@@ -34,14 +34,14 @@ def replies_to(mailbox: Mailbox, message_id: str) -> Listing:
 
 
 async def wait_for(
-    queue: FlushQueue, look: Callable[[], Listing], timeout: float, *, offline: bool, abroad: bool
+    replica: Replica, look: Callable[[], Listing], timeout: float, *, offline: bool, abroad: bool
 ) -> Listing:
     """Call `look` now and whenever the store changes, until it finds mail or time runs out.
 
     `abroad` says that the mail is to come from another site, which only a flush can bring.
     On a timeout the listing is empty, and its `stale` says if the remote could not be reached.
     """
-    found = await queue.call(look)
+    found = await replica.call(look)
     if found.total:
         return found
     failure: str | None = None
@@ -51,28 +51,28 @@ async def wait_for(
         pause = _FIRST_REMOTE_POLL
         while True:
             # No answer can come to a request that is still queued here.
-            backlog = await queue.call(queue.store.queued)
-            failure = await queue.fetch()
-            if backlog and not failure and (reason := (await queue.deliver(backlog)).reason):
-                queue.store.notify(f"Mail is still queued here. {reason}")
+            backlog = await replica.call(replica.store.queued)
+            failure = await replica.fetch()
+            if backlog and not failure and (reason := (await replica.deliver(backlog)).reason):
+                replica.store.notify(f"Mail is still queued here. {reason}")
             await trio.sleep(pause * random.uniform(0.8, 1.2))
             pause = min(pause * 1.3, _SLOWEST_REMOTE_POLL)
 
     with trio.move_on_after(timeout):
         async with plain_nursery() as nursery:
-            if not offline and queue.has_remote():
+            if not offline and replica.has_remote():
                 nursery.start_soon(poll_remote)
             seen, flush_at, pause = None, trio.current_time(), _FIRST_FLUSH
             while not found.total:
                 if abroad and trio.current_time() >= flush_at:
                     # Here and not in a task, so that the answer does not cut its check-in short.
-                    for route in (await flush(queue, queue.policy.timeout)).routes:
+                    for route in (await flush(replica, replica.policy.timeout)).routes:
                         if route.error:
-                            queue.store.notify(f"{route.site}: {route.error}")
+                            replica.store.notify(f"{route.site}: {route.error}")
                     flush_at, pause = trio.current_time() + pause, min(pause * 1.5, _SLOWEST_FLUSH)
                 await trio.sleep(_LOCAL_POLL)
-                commit = await queue.call(lambda: queue.store.ref(refs.LOCAL))
+                commit = await replica.call(lambda: replica.store.ref(refs.LOCAL))
                 if commit != seen:
-                    seen, found = commit, await queue.call(look)
+                    seen, found = commit, await replica.call(look)
             nursery.cancel_scope.cancel()
     return found if found.total else found._replace(stale=failure)

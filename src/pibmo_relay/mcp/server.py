@@ -11,11 +11,11 @@ from mcp.server import MCPServer
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
 
 from pibmo_relay import __version__
+from pibmo_relay.app.relay import open_relay
 from pibmo_relay.mcp.results import Json, encode
 from pibmo_relay.mcp.tools import POLICY, Tools
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.text import inert
-from pibmo_relay.relay import open_relay
 
 _INSTRUCTIONS = """\
 Mail between the agents and people who work on this project. You are {role!r}, and `status` lists \

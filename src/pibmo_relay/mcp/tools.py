@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import trio
 from pydantic import Field
 
+from pibmo_relay.app.relay import Content, Relay
 from pibmo_relay.mailbox.results import Sent
 from pibmo_relay.mcp.results import (
     BUDGET,
@@ -23,7 +24,6 @@ from pibmo_relay.mcp.results import (
 from pibmo_relay.model.errors import RelayError, TimedOutError
 from pibmo_relay.model.layout import parse_date
 from pibmo_relay.model.text import inert
-from pibmo_relay.relay import Content, Relay
 from pibmo_relay.store.queries import Filters
 from pibmo_relay.sync.policy import Policy
 

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 VERSION_FILE = ".relay-version"
 ROSTER_FILE = "team.json"
+ID_FILE = ".relay-id"
 FLAT_VERSION = "pibmo-relay/2"
 VOLUMES_VERSION = "pibmo-relay/3"
 VOLUME_SIZE = 1000

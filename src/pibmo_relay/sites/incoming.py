@@ -12,7 +12,7 @@ from pibmo_relay.sites.render import KIND_HEADER, PRIORITY_HEADER, TYPE_HEADER
 from pibmo_relay.sites.threads import MAX_REFERENCES, named_by
 from pibmo_relay.store.queries import Queries
 from pibmo_relay.store.transaction import Transaction
-from pibmo_relay.sync.queue import FlushQueue
+from pibmo_relay.sync.replica import Replica
 
 _TYPES = {
     **dict.fromkeys(("task", "question", "handoff"), "request"),
@@ -37,7 +37,7 @@ def check_sender(letter: Letter, site: Site) -> None:
         raise RelayError("bad_eml", f"it claims to be from {letter.sender}, our own address")
 
 
-async def receive(queue: FlushQueue, site: Site, letters: Sequence[tuple[Letter, str]]) -> int:
+async def receive(replica: Replica, site: Site, letters: Sequence[tuple[Letter, str]]) -> int:
     """Commit each letter to the inbox of the address beside it. Returns how many were new.
 
     A letter that is in the store already, or was purged, is passed over.
@@ -65,8 +65,8 @@ async def receive(queue: FlushQueue, site: Site, letters: Sequence[tuple[Letter,
                     tx.point(role, stored)
         return new
 
-    wanted = await queue.query(prepare) if letters else []
-    return (await queue.commit(add)).value if wanted else 0
+    wanted = await replica.query(prepare) if letters else []
+    return (await replica.commit(add)).value if wanted else 0
 
 
 def original_of(q: Queries, prefix: str) -> bytes:

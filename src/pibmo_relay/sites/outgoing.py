@@ -14,7 +14,7 @@ from pibmo_relay.sites.threads import references
 from pibmo_relay.sites.vault.zone import slug
 from pibmo_relay.store.queries import PeerState, Queries
 from pibmo_relay.store.transaction import Transaction
-from pibmo_relay.sync.queue import FlushQueue
+from pibmo_relay.sync.replica import Replica
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def backlog(q: Queries, site: Site, held: Held, *, singly: bool) -> Backlog:
     return result
 
 
-async def record(queue: FlushQueue, facts: Iterable[Fact]) -> None:
+async def record(replica: Replica, facts: Iterable[Fact]) -> None:
     """Commit `facts`. Call this only once the other site's server has confirmed them."""
     facts = list(facts)
 
@@ -88,7 +88,7 @@ async def record(queue: FlushQueue, facts: Iterable[Fact]) -> None:
             tx.mark(fact.peer, fact.id, fact.state, now, tx.snapshot.volumes[-1])
 
     if facts:
-        await queue.commit(mark)
+        await replica.commit(mark)
 
 
 def _addressees(message: Message, site: Site) -> tuple[list[str], list[str]]:

@@ -14,7 +14,7 @@ from pibmo_relay.sites.lane import sender
 from pibmo_relay.sites.settings import LaneRoute, Settings, VaultRoute
 from pibmo_relay.sites.vault import checkin
 from pibmo_relay.sites.visit import Visit
-from pibmo_relay.sync.queue import FlushQueue
+from pibmo_relay.sync.replica import Replica
 
 _MAX_PROBLEMS = 3
 
@@ -34,13 +34,13 @@ class RouteReport:
     error: str | None = None
 
 
-async def carry(queue: FlushQueue, *, timeout: float) -> list[RouteReport]:
+async def carry(replica: Replica, *, timeout: float) -> list[RouteReport]:
     """Use every route at once, for `timeout` seconds at most. A failure is in its site's report."""
-    sites = await _sites(queue)
+    sites = await _sites(replica)
     reports: dict[str, RouteReport] = {}
 
     async def use(site: Site) -> None:
-        reports[site.name] = await carry_site(queue, site, timeout=timeout)
+        reports[site.name] = await carry_site(replica, site, timeout=timeout)
 
     async with trio.open_nursery() as nursery:
         for site in sites:
@@ -48,17 +48,17 @@ async def carry(queue: FlushQueue, *, timeout: float) -> list[RouteReport]:
     return [reports[site.name] for site in sites]
 
 
-async def carry_site(queue: FlushQueue, site: Site, *, timeout: float) -> RouteReport:
+async def carry_site(replica: Replica, site: Site, *, timeout: float) -> RouteReport:
     """As `carry`, for one site."""
-    is_here = Settings(queue.store.state_dir).path(site.name).exists()
-    visit = Visit.begin(queue, site)
+    is_here = Settings(replica.store.state_dir).path(site.name).exists()
+    visit = Visit.begin(replica, site)
     with visit.attempt("The route", timeout):
         match visit.settings.load(site.name):
             case VaultRoute() as vault:
                 await checkin.check_in(visit, vault, timeout)
             case LaneRoute() as lane:
                 await sender.send(visit, lane)
-    unsent = len(await queue.query(lambda q: outgoing.in_state(q, site, "unsent")))
+    unsent = len(await replica.query(lambda q: outgoing.in_state(q, site, "unsent")))
     problems = list(dict.fromkeys(visit.problems))
     if len(problems) > _MAX_PROBLEMS + 1:
         problems[_MAX_PROBLEMS:] = [f"And {count(len(problems) - _MAX_PROBLEMS, 'more problem')}."]
@@ -68,14 +68,14 @@ async def carry_site(queue: FlushQueue, site: Site, *, timeout: float) -> RouteR
     return RouteReport(site.name, visit.sent, visit.received, pending, elsewhere, error)
 
 
-async def dry_run(queue: FlushQueue, out: Path) -> list[Path]:
+async def dry_run(replica: Replica, out: Path) -> list[Path]:
     """Write what a flush would send under `out/<site>/`, and return those files.
 
     This uses no network, so it takes each vault as last pulled. `out` must be new or empty.
     """
     files: dict[Path, bytes] = {}
-    for site in await _sites(queue):
-        visit = Visit.begin(queue, site)
+    for site in await _sites(replica):
+        visit = Visit.begin(replica, site)
         planned: dict[str, bytes] = {}
         match visit.settings.load(site.name):
             case VaultRoute() as vault:
@@ -85,7 +85,7 @@ async def dry_run(queue: FlushQueue, out: Path) -> list[Path]:
             case None:
                 visit.problems.append(f"This machine has no route to the site {site.name!r}.")
         for problem in visit.problems:
-            queue.store.notify(problem)
+            replica.store.notify(problem)
         files |= {out / site.name / path: data for path, data in planned.items()}
     await trio.to_thread.run_sync(_write_preview, out, files)
     return sorted(files)
@@ -105,5 +105,5 @@ def _write_preview(out: Path, files: dict[Path, bytes]) -> None:
         raise RelayError("bad_folder", f"Cannot write to {out}: {error.strerror}.") from None
 
 
-async def _sites(queue: FlushQueue) -> list[Site]:
-    return await queue.call(lambda: list(queue.store.snapshot().roster.sites.values()))
+async def _sites(replica: Replica) -> list[Site]:
+    return await replica.call(lambda: list(replica.store.snapshot().roster.sites.values()))

@@ -13,14 +13,14 @@ from pibmo_relay.model.text import inert
 from pibmo_relay.sites.quarantine import Quarantine
 from pibmo_relay.sites.secrets import Held, held_secrets
 from pibmo_relay.sites.settings import Settings
-from pibmo_relay.sync.queue import FlushQueue
+from pibmo_relay.sync.replica import Replica
 
 
 @dataclass
 class Visit:
     """What every step of a route needs. The tally stays true if a later step fails."""
 
-    queue: FlushQueue
+    replica: Replica
     site: Site
     settings: Settings
     held: Held
@@ -30,10 +30,10 @@ class Visit:
     problems: list[str] = field(default_factory=list)
 
     @classmethod
-    def begin(cls, queue: FlushQueue, site: Site) -> "Visit":
-        settings = Settings(queue.store.state_dir)
+    def begin(cls, replica: Replica, site: Site) -> "Visit":
+        settings = Settings(replica.store.state_dir)
         return cls(
-            queue, site, settings, held_secrets(settings), Quarantine(queue.store, site.name)
+            replica, site, settings, held_secrets(settings), Quarantine(replica.store, site.name)
         )
 
     @contextmanager

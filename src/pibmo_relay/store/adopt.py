@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pibmo_relay.events import emit
+from pibmo_relay.model.clock import Clock, system_clock
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.layout import ROSTER_FILE
 from pibmo_relay.model.roster import MAX_ROSTER, Roster, parse_roster
@@ -16,9 +17,11 @@ from pibmo_relay.store.snapshot import Snapshot
 from pibmo_relay.store.transaction import Transaction
 
 
-def open_store(path: Path, notify: Notify, patience: float = LOCK_PATIENCE) -> Store:
+def open_store(
+    path: Path, notify: Notify, patience: float = LOCK_PATIENCE, clock: Clock = system_clock
+) -> Store:
     """The store at `path`, which may be any plain clone of one. Raises RelayError if it is not."""
-    store = Store(path, notify, patience)
+    store = Store(path, notify, patience, clock)
     with explained(path):
         if store.ref(refs.LOCAL) is None:
             _start(store)

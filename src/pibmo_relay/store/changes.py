@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from pibmo_relay.model.layout import ROSTER_FILE, Entry, Kind, parse_path
+from pibmo_relay.model.layout import ID_FILE, ROSTER_FILE, VERSION_FILE, Entry, Kind, parse_path
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.model.text import count
 from pibmo_relay.store.objects import Oid
@@ -44,13 +44,25 @@ class MergeRoster(NamedTuple):
     ours: Roster
 
 
-Change = Add | Restore | Drop | MergeRoster
+class Put(NamedTuple):
+    """Add a file that says which store this is, or its format, unless the store has one."""
+
+    path: str
+    content: bytes | Oid
+
+
+Change = Add | Restore | Drop | MergeRoster | Put
 
 # What may come from a parked commit or a person's commit.
 PLAIN: Collection[Kind] = ("message", "original", "pointer", "marker")
 
 _RANK = {"tombstone": 0, "message": 1}
-_NOUNS = {Restore: "repair", Drop: "redundant marker", MergeRoster: "roster change"}
+_NOUNS = {
+    Restore: "repair",
+    Drop: "redundant marker",
+    MergeRoster: "roster change",
+    Put: "store file",
+}
 
 
 def rank(entry: Entry) -> int:
@@ -76,11 +88,12 @@ def additions(target: Snapshot, source: Snapshot) -> list[Add]:
     )
 
 
-def unpushed(local: Snapshot, tip: Snapshot, base: Snapshot) -> list[Change]:
+def unpushed(local: Snapshot, tip: Snapshot, base: Snapshot, fork: Snapshot) -> list[Change]:
     """What `local` holds and the remote's `tip` lacks. This is the flush queue.
 
     `base` is the tip that `local` was last built on. It tells our repairs from other people's
     edits; additions are judged by content alone, so mail that the remote lost is found too.
+    `fork` holds the roster that ours is an edit of.
     """
     adds: list[Add] = []
     repairs: list[Change] = []
@@ -99,18 +112,9 @@ def unpushed(local: Snapshot, tip: Snapshot, base: Snapshot) -> list[Change]:
             elif entry.kind == "marker":
                 repairs.append(Drop(entry))
     if local.blob(ROSTER_FILE) != tip.blob(ROSTER_FILE) and (ours := local.sound_roster):
-        repairs.append(MergeRoster(_roster_ancestor(local, tip, base), ours))
-    return [*in_order(adds), *repairs]
-
-
-def _roster_ancestor(local: Snapshot, tip: Snapshot, base: Snapshot) -> Roster | None:
-    repo = local.objects.repo
-    if tip.commit is None or local.commit is None:
-        return None
-    if base.commit and (base.commit == tip.commit or repo.is_shallow):
-        return base.sound_roster
-    # The fork is later than `base` after a push whose reply was lost, and earlier after a rewind.
-    return Snapshot(local.objects, repo.merge_base(local.commit, tip.commit)).sound_roster
+        repairs.append(MergeRoster(fork.last_sound_roster, ours))
+    own = ((path, local.blob(path)) for path in (VERSION_FILE, ID_FILE) if not tip.blob(path))
+    return [*(Put(path, blob) for path, blob in own if blob), *in_order(adds), *repairs]
 
 
 def describe(changes: Iterable[Change]) -> str:

@@ -1,15 +1,15 @@
 """One clone of a store: opening it, reading its truth, and committing to it."""
 
 import os
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pygit2
 from pygit2.enums import RepositoryOpenFlag
 
 from pibmo_relay.events import emit
+from pibmo_relay.model.clock import Clock, system_clock
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.store import refs
 from pibmo_relay.store.changes import Change, describe, unpushed
@@ -54,8 +54,15 @@ class Store:
     Raises RelayError if `path` is not a repository. `adopt.open_store` also checks what is in it.
     """
 
-    def __init__(self, path: Path, notify: Notify, patience: float = LOCK_PATIENCE) -> None:
+    def __init__(
+        self,
+        path: Path,
+        notify: Notify,
+        patience: float = LOCK_PATIENCE,
+        clock: Clock = system_clock,
+    ) -> None:
         self.path = path
+        self.clock = clock
         self.notify = notify
         self.patience = patience
         # Called while waiting for the commit lock, so that an async caller can cancel the wait.
@@ -67,7 +74,7 @@ class Store:
     def reopen(self) -> None:
         """Drop libgit2's caches, and its hold on packs that have since been deleted."""
         self.repo = open_repository(self.path)
-        self.objects = Objects(self.repo)
+        self.objects = Objects(self.repo, self.clock)
 
     def ref(self, name: str) -> Oid | None:
         return refs.read_ref(self.repo, name)
@@ -86,7 +93,7 @@ class Store:
     def queued(self) -> list[Change]:
         """The flush queue, as far as this clone can tell without fetching."""
         base = self.base()
-        return Transaction(base).apply(unpushed(self.snapshot(), base, base)).applied
+        return Transaction(base).apply(unpushed(self.snapshot(), base, base, base)).applied
 
     def descends(self, commit: Oid, ancestor: Oid) -> bool:
         return commit == ancestor or self.repo.descendant_of(commit, ancestor)
@@ -137,11 +144,14 @@ class Store:
 
     def touch(self, name: str) -> None:
         """Record on this machine that something happened now."""
+        now = self.clock().timestamp()
         (self.state_dir / name).touch()
+        with suppress(PermissionError):  # Only a file's owner may choose its time.
+            os.utime(self.state_dir / name, (now, now))
 
     def age(self, name: str) -> float | None:
         """Seconds since `touch(name)`, or None if it was never called."""
         try:
-            return abs(time.time() - os.stat(self.state_dir / name).st_mtime)
+            return abs(self.clock().timestamp() - os.stat(self.state_dir / name).st_mtime)
         except FileNotFoundError:
             return None

@@ -53,8 +53,10 @@ def write_commit(
     tree = _write_tree(objects, repo, root, folders, trees)
     assert tree is not None, "a commit always holds at least one file"
 
+    now = int(objects.clock().timestamp())
     author, *others = [
-        pygit2.Signature(name, f"{name}@pibmo-relay.invalid") for name in authors or ["pibmo-relay"]
+        pygit2.Signature(name, f"{name}@pibmo-relay.invalid", now, 0)
+        for name in authors or ["pibmo-relay"]
     ]
     credits = "".join(f"\nCo-authored-by: {other.name} <{other.email}>" for other in others)
     text = f"{summary}\n{credits}\n" if credits else f"{summary}\n"

@@ -41,26 +41,33 @@ class FileLock:
             os.close(self.fd)
             self.fd = None
 
-    @contextmanager
-    def held(self, patience: float, tick: Callable[[], None] | None = None) -> Iterator[None]:
-        """Hold the lock for the block, or raise RelayError after waiting `patience` seconds.
+    def pauses(self, patience: float, now: Callable[[], float] = time.monotonic) -> Iterator[float]:
+        """Take the lock. Yields the seconds to sleep, in the caller's own way, between tries.
 
-        `tick` is called while waiting, and may raise to give up sooner.
+        Raises RelayError, naming the holder, after `patience` seconds.
         """
-        deadline = time.monotonic() + patience
-        pause = 0.0005
+        deadline, pause = now() + patience, 0.0005
         while not self.try_acquire():
-            if time.monotonic() >= deadline:
+            if now() >= deadline:
                 holder = self.path.read_text().strip() or "unknown"
                 raise RelayError(
                     "locked",
                     f"Gave up after {patience:g} s waiting for {self.path}, which process "
                     f"{holder} holds. If that process is stuck, end it; nothing is lost.",
                 )
+            yield pause
+            pause = min(pause * 1.5, 0.01)
+
+    @contextmanager
+    def held(self, patience: float, tick: Callable[[], None] | None = None) -> Iterator[None]:
+        """Hold the lock for the block, or raise RelayError after waiting `patience` seconds.
+
+        `tick` is called while waiting, and may raise to give up sooner.
+        """
+        for pause in self.pauses(patience):
             if tick:
                 tick()
             time.sleep(pause)
-            pause = min(pause * 1.5, 0.01)
         try:
             yield
         finally:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pygit2
 from pygit2 import Oid as Oid
 
+from pibmo_relay.model.clock import Clock, system_clock
 from pibmo_relay.model.errors import DamagedError
 
 _TREE_ENTRY = re.compile(rb"[0-7]+ [^\0]+\0.{20}", re.DOTALL)
@@ -28,8 +29,9 @@ class Delta(NamedTuple):
 class Objects:
     """A repository's object database. A missing object raises, and is not a missing file."""
 
-    def __init__(self, repo: pygit2.Repository) -> None:
+    def __init__(self, repo: pygit2.Repository, clock: Clock = system_clock) -> None:
         self.repo = repo
+        self.clock = clock
         self._read = repo.odb.read
         # libgit2 caches no tree over 4 KiB, and a volume's listings are about 70.
         self.tree = lru_cache(maxsize=256)(self._load_tree)

@@ -103,6 +103,20 @@ class Snapshot:
             return None
 
     @cached_property
+    def last_sound_roster(self) -> Roster | None:
+        """The roster or, if that is missing or malformed, the last sound one in history."""
+        return next((past.sound_roster for past in self.history() if past.sound_roster), None)
+
+    def history(self) -> Iterator["Snapshot"]:
+        """This snapshot and then its first parents, for as far as the clone has them."""
+        past = self
+        while past.commit:
+            yield past
+            parents = self.objects.commit(past.commit).parent_ids
+            known = parents and parents[0] in self.objects.repo
+            past = Snapshot(self.objects, parents[0] if known else None)
+
+    @cached_property
     def volumes(self) -> list[int]:
         """The volume numbers, ascending. The root, 0, is always one."""
         is_volume = re.compile(layout.VOLUME).fullmatch

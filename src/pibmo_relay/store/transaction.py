@@ -21,7 +21,7 @@ from pibmo_relay.model.message import (
 )
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.model.roster_merge import merge_rosters
-from pibmo_relay.store.changes import Add, Change, Drop, MergeRoster, Restore
+from pibmo_relay.store.changes import Add, Change, Drop, MergeRoster, Put, Restore
 from pibmo_relay.store.commits import write_commit
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.snapshot import Snapshot, holds_pointer, load_message
@@ -129,6 +129,9 @@ class Transaction:
                         self._edit(change, entry.path, None)
                 case MergeRoster():
                     self._merge_roster(change)
+                case Put(path, content):
+                    if not self._exists(path):
+                        self._edit(change, path, content)
         return self
 
     def locate(self, message_id: str, first: int = 0, *, everywhere: bool = True) -> int | None:
@@ -146,7 +149,8 @@ class Transaction:
         """Write the commit and return its id. No ref moves."""
         in_volumes = self.snapshot.volumes[-1] > 0 or any(self._volumes.values())
         version = layout.VOLUMES_VERSION if in_volumes else layout.FLAT_VERSION
-        if self.snapshot.version not in (version, layout.VOLUMES_VERSION):
+        restored = layout.VERSION_FILE in self.files and version == layout.FLAT_VERSION
+        if not restored and self.snapshot.version not in (version, layout.VOLUMES_VERSION):
             self.files[layout.VERSION_FILE] = f"{version}\n".encode()
         snapshot = self.snapshot
         return write_commit(
@@ -214,12 +218,12 @@ class Transaction:
                 self.applied.append(add)
 
     def _merge_roster(self, change: MergeRoster) -> None:
-        theirs = self._roster or self.snapshot.sound_roster
+        theirs = self._roster or self.snapshot.last_sound_roster
         merged = change.ours
         if theirs is not None:
             merged, clashes = merge_rosters(change.ancestor, change.ours, theirs)
             self.roster_clashes += clashes
-        if merged != theirs:
+        if merged != (self._roster or self.snapshot.sound_roster):
             self._roster = merged
             self._edit(change, layout.ROSTER_FILE, merged.encode())
 

@@ -74,7 +74,12 @@ def rebase(
             tip = base  # Another process on this clone saw the remote later than we did.
         _check_remote(store, upstream, local, tip)
 
-        ours = Transaction(tip).apply(unpushed(local, tip, base))
+        fork = base
+        if tip.commit is None or local.commit is None:
+            fork = store.at(None)
+        elif not (base.commit and (base.commit == tip.commit or store.repo.is_shallow)):
+            fork = store.at(store.repo.merge_base(local.commit, tip.commit))
+        ours = Transaction(tip).apply(unpushed(local, tip, base, fork))
         # A roster change may build on an earlier one, so it has landed only when they all have.
         landed = (
             owed is not None

@@ -73,7 +73,7 @@ class Collection:
         visit, ours = self.visit, self.visit.site.own_addresses
         letters = await trio.to_thread.run_sync(self._open, lane, payloads, private)
         own = [(one, to) for one in letters.values() for to in one.to if to in ours]
-        visit.received += await incoming.receive(visit.queue, visit.site, own)
+        visit.received += await incoming.receive(visit.replica, visit.site, own)
         emit("lane.collected", site=visit.site.name, payloads=len(payloads))
         done = list(payloads)
         for file_id, letter in letters.items():

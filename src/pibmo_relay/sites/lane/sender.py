@@ -50,7 +50,7 @@ async def preview(visit: Visit, route: LaneRoute, folder: Path) -> dict[str, byt
 
 
 async def _admitted(visit: Visit, route: LaneRoute) -> list[Outgoing]:
-    backlog = await visit.queue.query(
+    backlog = await visit.replica.query(
         lambda q: outgoing.backlog(q, visit.site, visit.held, singly=True)
     )
     visit.problems += backlog.held_back
@@ -84,5 +84,5 @@ async def _append(visit: Visit, route: LaneRoute, letters: list[Outgoing]) -> No
                     emit("lane.appended", site=visit.site.name, id=letter.id)
             finally:
                 with trio.CancelScope(shield=True):
-                    await outgoing.record(visit.queue, confirmed)
+                    await outgoing.record(visit.replica, confirmed)
                 visit.sent += len(confirmed)

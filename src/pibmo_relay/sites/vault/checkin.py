@@ -46,7 +46,7 @@ async def preview(visit: Visit, route: VaultRoute) -> dict[str, bytes]:
     clone = Clone(Path(route.vault))
     clone.check()
     edits = zone.Edits(clone.root)
-    backlog, _ = await visit.queue.query(lambda q: _plan_sending(edits, q, visit))
+    backlog, _ = await visit.replica.query(lambda q: _plan_sending(edits, q, visit))
     visit.problems += backlog.held_back
     authored = session.unpublished(clone, visit.site.own_addresses)
     return authored | clone.unconfirmed() | edits.written
@@ -64,11 +64,11 @@ async def _until_pushed(
 async def _round(
     visit: Visit, route: VaultRoute, copy: WorkCopy, forward: Sequence[tuple[Letter, str]]
 ) -> bool:
-    queue, site, root = visit.queue, visit.site, copy.clone.root
+    replica, site, root = visit.replica, visit.site, copy.clone.root
     await copy.refresh()
     arrivals = await trio.to_thread.run_sync(plan.arrivals, root, site)
     letters = [(one.letter, one.address) for one in arrivals if one.letter]
-    visit.received += await incoming.receive(queue, site, letters)
+    visit.received += await incoming.receive(replica, site, letters)
 
     def work_out(q: Queries) -> tuple[zone.Edits, Backlog, list[Fact]]:
         edits = zone.Edits(root)
@@ -76,14 +76,14 @@ async def _round(
         plan.forward(edits, visit.site.own_addresses, forward)
         return edits, *_plan_sending(edits, q, visit)
 
-    edits, backlog, facts = await queue.query(work_out)
+    edits, backlog, facts = await replica.query(work_out)
     for one in arrivals:
         if one.letter is None and one.path in edits.removed:
             visit.quarantine.add(visit.held.hide(one.path), visit.held.hide(one.problem), one.data)
     session.join(copy.clone, edits, visit.site.own_addresses, route)
     if not await copy.publish(edits):
         return False
-    await outgoing.record(queue, facts)
+    await outgoing.record(replica, facts)
     visit.sent += len(backlog.ready)
     visit.problems += backlog.held_back
     return True

@@ -39,10 +39,10 @@ class Delivery(NamedTuple):
     rounds: int = 0
 
 
-class FlushQueue:
+class Replica:
     """What the local ref holds and the remote branch lacks. There is no second record of it.
 
-    Every method is safe to call from many tasks. Get one from `open_queue`.
+    Every method is safe to call from many tasks. Get one from `open_replica`.
     """
 
     def __init__(
@@ -189,14 +189,14 @@ class FlushQueue:
 
 
 @asynccontextmanager
-async def open_queue(
+async def open_replica(
     path: Path,
     notify: Notify,
     policy: Policy,
     *,
     progress: Progress = no_progress,
     one_shot: bool = False,
-) -> AsyncIterator[FlushQueue]:
+) -> AsyncIterator[Replica]:
     """The queue of the store at `path`. On leaving, the checkout is up to date.
 
     `one_shot` says that one command follows, so the checkout is best refreshed beside its push.
@@ -211,15 +211,15 @@ async def open_queue(
     try:
         async with plain_nursery() as chores:
             async with plain_nursery() as work:
-                queue = FlushQueue(Worker(store, policy.timeout), index, policy, work, one_shot)
-                chores.start_soon(queue.housekeeper.run)
-                yield queue
+                replica = Replica(Worker(store, policy.timeout), index, policy, work, one_shot)
+                chores.start_soon(replica.housekeeper.run)
+                yield replica
             chores.cancel_scope.cancel()
     except RelayError:
         with suppress(RelayError):
-            await queue.housekeeper.tidy()
+            await replica.housekeeper.tidy()
         raise
     else:
-        await queue.housekeeper.tidy()
+        await replica.housekeeper.tidy()
     finally:
         index.close()

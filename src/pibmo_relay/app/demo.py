@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from itertools import cycle, islice
 from pathlib import Path
 
+from pibmo_relay.app.relay import open_relay
 from pibmo_relay.install.store import install_store
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.message import Message, decode, pointers
 from pibmo_relay.model.roster import build_roster
-from pibmo_relay.relay import open_relay
 from pibmo_relay.store.clone import Notify
 from pibmo_relay.store.git import run_git
 from pibmo_relay.sync.nursery import plain_nursery

@@ -27,7 +27,7 @@ from pibmo_relay.store.queries import Filters
 from pibmo_relay.store.transaction import Transaction
 from pibmo_relay.sync.committer import Plan
 from pibmo_relay.sync.policy import Policy
-from pibmo_relay.sync.queue import Delivery, FlushQueue, open_queue
+from pibmo_relay.sync.replica import Delivery, Replica, open_replica
 
 if TYPE_CHECKING:
     from pibmo_relay.doctor.findings import Diagnosis
@@ -58,9 +58,9 @@ class Relay:
     RelayError, and commit nothing.
     """
 
-    def __init__(self, queue: FlushQueue, mailbox: Mailbox, clock: Clock) -> None:
-        self.queue = queue
-        self.stats = queue.stats
+    def __init__(self, replica: Replica, mailbox: Mailbox, clock: Clock) -> None:
+        self.replica = replica
+        self.stats = replica.stats
         self._mailbox = mailbox
         self._writer = Writer(mailbox, clock)
 
@@ -100,7 +100,7 @@ class Relay:
         content.setdefault("type", "report")
         draft = Draft(subject=subject, body=body, **content)
         parent, volume = await self._knowing_the_latest(
-            lambda: self.queue.query(lambda q: (found := q.find(message_id), q.volume(found.id))),
+            lambda: self.replica.query(lambda q: (found := q.find(message_id), q.volume(found.id))),
             offline=queue,
         )
         message, delivery = await self._write(
@@ -151,8 +151,8 @@ class Relay:
         stale = await self._refresh(offline)
         abroad = False
         if reply_to is not None and not offline:
-            abroad = await self.queue.query(lambda q: leaves_site(q.find(reply_to)))
-        found = await wait_for(self.queue, look, timeout, offline=offline, abroad=abroad)
+            abroad = await self.replica.query(lambda q: leaves_site(q.find(reply_to)))
+        found = await wait_for(self.replica, look, timeout, offline=offline, abroad=abroad)
         if found.total:
             return found
         if found.stale and not stale:
@@ -162,7 +162,7 @@ class Relay:
     async def view(self, look: Callable[[Mailbox], T], *, offline: bool = False) -> T:
         """Fetch, then call `look` on the local copy. If the fetch fails, a notice says so."""
         stale = await self._refresh(offline)
-        seen = await self.queue.call(lambda: look(self._mailbox))
+        seen = await self.replica.call(lambda: look(self._mailbox))
         return seen._replace(stale=stale) if isinstance(seen, Listing) else seen
 
     async def list(
@@ -216,7 +216,7 @@ class Relay:
     ) -> Message:
         """One message, marked read if it is this member's, but only once `show` has returned."""
         stale = await self._refresh(offline)
-        opened = await self.queue.call(lambda: self._mailbox.open(message_id))
+        opened = await self.replica.call(lambda: self._mailbox.open(message_id))
         await self._show_and_mark([opened], show, queue=offline or bool(stale))
         return opened.message
 
@@ -225,7 +225,7 @@ class Relay:
     ) -> builtins.list[Message]:
         """All unread mail, oldest first. What `show` accepted is marked read, in one commit."""
         stale = await self._refresh(offline)
-        opened = await self.queue.call(self._mailbox.open_unread)
+        opened = await self.replica.call(self._mailbox.open_unread)
         await self._show_and_mark(opened, show, queue=offline or bool(stale))
         return [item.message for item in opened]
 
@@ -233,7 +233,7 @@ class Relay:
         """File received messages away, which also marks them read. Doing so twice is harmless."""
         ids = [message_ids] if isinstance(message_ids, str) else message_ids
         found = await self._knowing_the_latest(
-            lambda: self.queue.call(lambda: self._mailbox.received(ids)), offline=queue
+            lambda: self.replica.call(lambda: self._mailbox.received(ids)), offline=queue
         )
         _, delivery = await self._write(
             lambda tx: self._writer.mark(tx, found, ("read", "archived")), queue
@@ -243,7 +243,7 @@ class Relay:
     async def purge(self, message_id: str, *, queue: bool = False) -> Changed:
         """Remove a message from every clone's view for good. git's history still holds it."""
         found = await self._knowing_the_latest(
-            lambda: self.queue.query(lambda q: q.resolve_to_purge(message_id)), offline=queue
+            lambda: self.replica.query(lambda q: q.resolve_to_purge(message_id)), offline=queue
         )
         _, delivery = await self._write(lambda tx: tx.purge(found), queue)
         return Changed(*delivery, [found])
@@ -254,7 +254,7 @@ class Relay:
         """Commit `roster`. Given the `base` it was edited from, only that edit is applied."""
 
         def plan(tx: Transaction) -> None:
-            check_branch(self.queue.store, roster)
+            check_branch(self.replica.store, roster)
             tx.set_roster(roster, base)
 
         _, delivery = await self._write(plan, queue)
@@ -262,11 +262,13 @@ class Relay:
 
     async def flush(self, *, timeout: float | None = None) -> Flushed:
         """Fetch, and deliver everything queued: other members' parked mail and other sites' too."""
-        return await flush(self.queue, self.queue.policy.timeout if timeout is None else timeout)
+        return await flush(
+            self.replica, self.replica.policy.timeout if timeout is None else timeout
+        )
 
     async def dry_run(self, folder: str | os.PathLike[str]) -> Rehearsed:
         """Write under `folder` exactly what a flush would send to other sites, and nothing else."""
-        return await rehearse(self.queue, Path(folder))
+        return await rehearse(self.replica, Path(folder))
 
     async def report(self, *, since: datetime | None = None, offline: bool = False) -> str:
         """The briefing page, as one self-contained HTML document."""
@@ -279,11 +281,13 @@ class Relay:
         """Check the store and its set-up. With `fix`, repair what is safe to, and flush."""
         from pibmo_relay.doctor.examine import examine
 
-        return await examine(self.queue, self._mailbox, fix=fix, offline=offline)
+        return await examine(self.replica, self._mailbox, fix=fix, offline=offline)
 
     async def _write(self, plan: Plan[T], queue: bool) -> tuple[T, Delivery]:
-        value, owed = await self._knowing_the_latest(lambda: self.queue.commit(plan), offline=queue)
-        return value, await self.queue.deliver(owed, offline=queue)
+        value, owed = await self._knowing_the_latest(
+            lambda: self.replica.commit(plan), offline=queue
+        )
+        return value, await self.replica.deliver(owed, offline=queue)
 
     async def _show_and_mark(
         self, opened: Sequence[Opened], show: Show | None, *, queue: bool
@@ -301,7 +305,9 @@ class Relay:
                     lambda tx: self._writer.mark(tx, shown, ("read",)), queue
                 )
                 if delivery.state == "queued" and not queue:
-                    self.queue.store.notify(f"Marked read here, but not pushed. {delivery.reason}")
+                    self.replica.store.notify(
+                        f"Marked read here, but not pushed. {delivery.reason}"
+                    )
 
     async def _knowing_the_latest(self, attempt: Callable[[], Awaitable[T]], *, offline: bool) -> T:
         """Before refusing an unknown name or id, fetch and try once more."""
@@ -310,20 +316,20 @@ class Relay:
         except RelayError as error:
             if offline or error.code not in _MAYBE_STALE:
                 raise
-            if failure := await self.queue.fetch():
+            if failure := await self.replica.fetch():
                 error.message += f" This clone may be out of date: {failure}"
                 raise
         return await attempt()
 
     async def _refresh(self, offline: bool) -> str | None:
-        failure = None if offline else await self.queue.fetch()
+        failure = None if offline else await self.replica.fetch()
         return failure and self._say_stale(failure)
 
     def _say_stale(self, failure: str) -> str:
-        age = self.queue.store.age("fetched")
+        age = self.replica.store.age("fetched")
         when = "has never been fetched" if age is None else f"was fetched {duration(age)} ago"
         notice = f"Could not fetch, so this is the local copy, which {when}. {failure}"
-        self.queue.store.notify(notice)
+        self.replica.store.notify(notice)
         return notice
 
 
@@ -350,13 +356,13 @@ async def open_relay(
 
         on_notice = logging.getLogger("pibmo_relay").warning
     path = Path(find_store(store))
-    async with open_queue(
+    async with open_replica(
         path, on_notice, policy or Policy(), progress=progress, one_shot=one_shot
-    ) as queue:
-        mailbox = Mailbox(queue.store, queue.index, role)
+    ) as replica:
+        mailbox = Mailbox(replica.store, replica.index, role)
         try:
-            await queue.call(mailbox.check)
+            await replica.call(mailbox.check)
         except TopologyGuardError:
-            await queue.fetch()  # Someone may have corrected the roster since.
-            await queue.call(mailbox.check)
-        yield Relay(queue, mailbox, clock)
+            await replica.fetch()  # Someone may have corrected the roster since.
+            await replica.call(mailbox.check)
+        yield Relay(replica, mailbox, clock)

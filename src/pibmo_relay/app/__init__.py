@@ -1,0 +1,1 @@
+"""Every use case, once. The interfaces above only translate to it."""
