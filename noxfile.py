@@ -51,7 +51,7 @@ def bench(session: nox.Session) -> None:
     """Every command through every interface, on small and large stores."""
     install(session, "stress")
     cache = session.cache_dir / "stores"
-    session.run("python", "-m", "stress.scale", f"--cache={cache}", *session.posargs)
+    session.run("python", "-m", "stress.benchmarks.scale", f"--cache={cache}", *session.posargs)
 
 
 @nox.session

@@ -3,32 +3,23 @@
 import json
 import os
 import random
-import re
 import resource
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 from typer import Option
 
-from stress import scoreboard
-from stress.bench import ENGINES, count_calls, grid, measure
+from stress.benchmarks.cli import bench_command
 from stress.faults import FAULTS, choose_faults
 from stress.git import HarnessError
+from stress.options import AsJson, Out, each, say, span
 from stress.plan import MAX_MEMBERS, Plan, Topology
 from stress.remotes import Transport
 from stress.report import Journal, Progress, counts, describe_run, verdict
 from stress.run import harness_error, run
 from stress.soak import near_a_boundary, plan_for, soak, totals
-
-T = TypeVar("T")
-AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Out = Annotated[
-    Path | None, Option(file_okay=False, help="Keep results here, and resume from them.")
-]
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -67,7 +58,7 @@ def one_run(
         backlog=near_a_boundary(operations) if backlog is None else backlog,
         faults=choose_faults(faults, transport),
     )
-    _say(f"Seed {plan.seed}: {members} members, {topology}, {transport}, {len(plan.faults)} faults")
+    say(f"Seed {plan.seed}: {members} members, {topology}, {transport}, {len(plan.faults)} faults")
     progress = Progress(operations)
     result = run(plan, progress, keep=keep)
     progress.clear()
@@ -92,8 +83,8 @@ def soak_command(
     as_json: AsJson = False,
 ) -> None:
     """Run many seeds with every fault. With --out, a plan that has passed is not run again."""
-    chosen = _each(transports, Transport, "--transports")
-    numbers = sorted({seed for span in _each(seeds, _span, "--seeds") for seed in span})
+    chosen = each(transports, Transport, "--transports")
+    numbers = sorted({seed for part in each(seeds, span, "--seeds") for seed in part})
     plans = [plan_for(seed, operations, chosen) for seed in numbers]
     journal = Journal(out and out / "soak.jsonl")
     passed = {record["command"] for record in journal.records if record["passed"]}
@@ -101,7 +92,7 @@ def soak_command(
     for result in soak(waiting, jobs or 2 * (os.cpu_count() or 1)):
         journal.add(result)
         team = "Seed {seed} ({members} members, {topology}, {transport})".format(**result["plan"])
-        _say(
+        say(
             f"{team}: {result['operations']} operations in {result['seconds']} s. {verdict(result)}"
         )
     latest = {record["command"]: record for record in journal.records}
@@ -116,77 +107,7 @@ def soak_command(
     raise typer.Exit(0 if total["passed"] else 1)
 
 
-@app.command("bench")
-def bench_command(
-    members: Annotated[str, Option(help="Team sizes.")] = "1,4,8,32,64",
-    delays: Annotated[str, Option(help="Round trips in ms. A path has none.")] = "0,50,200",
-    transports: Annotated[str, Option(help=f"Of {', '.join(Transport)}.")] = "path,daemon",
-    engines: Annotated[str, Option(help="Ours and its baselines.")] = ",".join(ENGINES),
-    runs: Annotated[int, Option(min=1, help="Pooled for each cell.")] = 3,
-    sends: Annotated[int, Option(min=1, help="By each member in a run.")] = 3,
-    out: Out = None,
-    as_json: AsJson = False,
-) -> None:
-    """Measure the engine beside two baselines. --out also gets a table and a chart."""
-    cells = list(
-        grid(
-            _each(transports, Transport, "--transports"),
-            _each(delays, _whole, "--delays"),
-            _each(members, lambda text: Plan(members=int(text)).members, "--members"),
-            sends,
-            _each(engines, {name: name for name in ENGINES}.__getitem__, "--engines"),
-        )
-    )
-    journal = Journal(out and out / "runs.jsonl")
-    # The engines take turns, so that a change in the machine's mood falls on all of them.
-    for number in range(1, runs + 1):
-        for cell in cells:
-            if sum(scoreboard.cell_of(record) == cell for record in journal.records) < number:
-                journal.add(done := measure(cell))
-                _say(
-                    f"Run {number}/{runs}, {scoreboard.remote_name(cell)}, {cell.members} members, "
-                    f"{cell.engine}: {done['on_branch']} messages in {done['seconds']:.1f} s"
-                )
-    rows = scoreboard.pool([record for record in journal.records if record["sends"] == sends])
-    calls = (count_calls(1), count_calls(scoreboard.SHARING_TASKS))
-    targets = [*scoreboard.grid_targets(rows), *scoreboard.call_targets(*calls)]
-    table = scoreboard.markdown(rows, targets)
-    data = json.dumps({"rows": [*map(asdict, rows)], "targets": [*map(asdict, targets)]}, indent=2)
-    print(data if as_json else table.rstrip())
-    if out:
-        from stress.charts import chart_bench
-
-        (out / "bench.md").write_text(table)
-        (out / "bench.json").write_text(data + "\n")
-        chart_bench(rows, out / "bench.svg")
-    raise typer.Exit(0 if all(target.met for target in targets) else 1)
-
-
-def _each(text: str, parse: Callable[[str], T], option: str) -> Sequence[T]:
-    values = []
-    for item in text.split(","):
-        try:
-            values.append(parse(item.strip()))
-        except (ValueError, KeyError):
-            raise typer.BadParameter(f"{item!r} is not valid here", param_hint=option) from None
-    return values
-
-
-def _whole(text: str) -> int:
-    if not text.isdecimal():
-        raise ValueError(text)
-    return int(text)
-
-
-def _span(text: str) -> range:
-    match = re.fullmatch(r"(\d+)(?:-(\d+))?", text)
-    if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1)):
-        raise ValueError(text)
-    return span
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr)
+app.command("bench")(bench_command)
 
 
 def main() -> None:
@@ -200,5 +121,5 @@ def main() -> None:
     except (HarnessError, ExceptionGroup) as error:
         if (cause := harness_error(error)) is None:
             raise
-        _say(f"stress: {cause}")
+        say(f"stress: {cause}")
         sys.exit(2)

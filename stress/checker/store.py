@@ -13,7 +13,7 @@ def well_formed(branch: Branch) -> Iterator[Violation]:
     """Each message is there once, came with all its pointers, and was never changed."""
     for edit in branch.edits:
         yield Violation("edited", edit)
-    for path in branch.others.keys() - {"team.json", ".relay-version"}:
+    for path in branch.others.keys() - {"team.json", ".relay-version", ".relay-id"}:
         yield Violation("stray", f"{path} is no part of a store")
     version = b"pibmo-relay/%d\n" % (3 if any(mail.volume for mail in branch.mail) else 2)
     if branch.others.get(".relay-version") != version:

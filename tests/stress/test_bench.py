@@ -6,7 +6,7 @@ import time
 import pytest
 import trio
 
-from stress import bench, scoreboard
+from stress.benchmarks import bench, scoreboard
 from stress.clients.reference import TRIES, ReferenceLoop
 from stress.measure import percentile
 from stress.remotes import Transport

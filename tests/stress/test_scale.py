@@ -6,19 +6,25 @@ from pathlib import Path
 
 import pytest
 
+from stress.benchmarks.scale.build import Spec, cached_remote
+from stress.benchmarks.scale.results import Target
+from stress.benchmarks.scale.timing import Sample, interleave
+from stress.benchmarks.scale.timing import run as timed
+from stress.benchmarks.scale.traffic import (
+    RARE_MESSAGES,
+    RARE_WORD,
+    THREAD_ID,
+    THREAD_LENGTH,
+    Shape,
+)
 from stress.git import HarnessError
-from stress.scale.build import Spec, cached_remote
-from stress.scale.results import Target
-from stress.scale.timing import Sample, interleave
-from stress.scale.timing import run as timed
-from stress.scale.traffic import RARE_MESSAGES, RARE_WORD, THREAD_ID, THREAD_LENGTH, Shape
 from tests.support import Member, git, install, run
 
 ROOT = Path(__file__).parents[2]
 
 
 def scale(*options, expect=0):
-    return run(sys.executable, "-m", "stress.scale", *options, cwd=ROOT, expect=expect)
+    return run(sys.executable, "-m", "stress.benchmarks.scale", *options, cwd=ROOT, expect=expect)
 
 
 def test_a_tiny_run_reports_every_target_and_leaves_its_cache_as_built(tmp_path):

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from pibmo_relay.model.compose import Draft, compose
 from pibmo_relay.model.message import Header
 from pibmo_relay.model.roster import build_roster
-from stress.scale.bench import Clone
-from stress.scale.build import append
-from stress.scale.traffic import (
+from stress.benchmarks.scale.bench import Clone
+from stress.benchmarks.scale.build import append
+from stress.benchmarks.scale.traffic import (
     COMMON_WORD,
     RARE_WORD,
     READER,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from stress.scale.timing import Sample
+from stress.benchmarks.scale.timing import Sample
 
 Unit = Literal["s", "B", "/s"]
 

@@ -19,13 +19,13 @@ import typer
 
 import pibmo_relay
 from pibmo_relay.model.errors import suggestion
+from stress.benchmarks.scale import baselines, interfaces
+from stress.benchmarks.scale.bench import Bench
+from stress.benchmarks.scale.build import cached_remote
+from stress.benchmarks.scale.operations import OPERATIONS
+from stress.benchmarks.scale.throughput import throughput
+from stress.benchmarks.scale.traffic import MIN_MESSAGES, Shape
 from stress.git import HarnessError, git, workspace
-from stress.scale import baselines, interfaces
-from stress.scale.bench import Bench
-from stress.scale.build import cached_remote
-from stress.scale.operations import OPERATIONS
-from stress.scale.throughput import throughput
-from stress.scale.traffic import MIN_MESSAGES, Shape
 
 Group = Callable[[Bench], None]
 
@@ -166,4 +166,4 @@ def _numbers(option: str, text: str, least: int) -> list[int]:
 
 
 if __name__ == "__main__":
-    app(prog_name="python -m stress.scale")
+    app(prog_name="python -m stress.benchmarks.scale")

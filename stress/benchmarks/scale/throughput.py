@@ -12,13 +12,13 @@ from pygit2.enums import FileMode
 
 from pibmo_relay import Relay, open_relay
 from pibmo_relay.model.layout import volume_root
+from stress.benchmarks.scale.bench import Bench, Clone
+from stress.benchmarks.scale.operations import small_body
+from stress.benchmarks.scale.timing import Sample, interleave
+from stress.benchmarks.scale.traffic import READER, WRITER
 from stress.format import message_files
 from stress.git import BRANCH, git
 from stress.history import Request
-from stress.scale.bench import Bench, Clone
-from stress.scale.operations import small_body
-from stress.scale.timing import Sample, interleave
-from stress.scale.traffic import READER, WRITER
 
 SENDERS = 64
 

@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from stress.benchmarks.scale.bench import Bench, Clone
+from stress.benchmarks.scale.build import Spec
+from stress.benchmarks.scale.operations import Operation, Values, fill
+from stress.benchmarks.scale.timing import Program, Sample, interleave
+from stress.benchmarks.scale.traffic import READER
 from stress.git import HarnessError
-from stress.scale.bench import Bench, Clone
-from stress.scale.build import Spec
-from stress.scale.operations import Operation, Values, fill
-from stress.scale.timing import Program, Sample, interleave
-from stress.scale.traffic import READER
 
 Caller = Callable[[Operation, Values], Sample]
 
@@ -105,7 +105,7 @@ def _mcp(clone: Clone, lives: dict[Spec, Sample]) -> Iterator[Caller]:
         return Sample(seconds)
 
     try:
-        client = {"name": "stress.scale", "version": "1"}
+        client = {"name": "stress.benchmarks.scale", "version": "1"}
         request("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
         server.tell({"jsonrpc": "2.0", "method": "notifications/initialized"})
         yield call

@@ -11,11 +11,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from stress.benchmarks.scale.build import Spec, cached_remote
+from stress.benchmarks.scale.results import Results
+from stress.benchmarks.scale.timing import Sample, Word, run
+from stress.benchmarks.scale.traffic import RARE_WORD, READER, Shape
 from stress.git import git
-from stress.scale.build import Spec, cached_remote
-from stress.scale.results import Results
-from stress.scale.timing import Sample, Word, run
-from stress.scale.traffic import RARE_WORD, READER, Shape
 
 RELAY = Path(sys.executable).with_name("pibmo-relay")
 INSTALL = RELAY.with_name("pibmo-relay-install")

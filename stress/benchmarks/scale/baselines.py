@@ -12,14 +12,14 @@ from statistics import median
 
 import trio
 
+from stress.benchmarks.scale.bench import Bench, Clone, join
+from stress.benchmarks.scale.build import Spec, cached_remote
+from stress.benchmarks.scale.operations import SEND, small_body
+from stress.benchmarks.scale.timing import Program, Sample, interleave, run
+from stress.benchmarks.scale.traffic import READER, WRITER, prose
 from stress.clients.reference import ReferenceLoop
 from stress.git import HarnessError
 from stress.history import Request
-from stress.scale.bench import Bench, Clone, join
-from stress.scale.build import Spec, cached_remote
-from stress.scale.operations import SEND, small_body
-from stress.scale.timing import Program, Sample, interleave, run
-from stress.scale.traffic import READER, WRITER, prose
 
 _BATCH = 1000
 _GIBIBYTE = 1 << 30

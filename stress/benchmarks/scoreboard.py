@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from stress.bench import Cell
+from stress.benchmarks.bench import Cell
 from stress.measure import percentile
 from stress.remotes import Transport
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from pibmo_relay.model import layout
 from pibmo_relay.model.roster import build_roster
+from stress.benchmarks.scale.traffic import Shape, Traffic, Write, role_names
 from stress.git import BRANCH, HarnessError, git
-from stress.scale.traffic import Shape, Traffic, Write, role_names
 
 
 class Spec(NamedTuple):

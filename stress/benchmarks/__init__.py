@@ -1,0 +1,1 @@
+"""What the product costs: under contention, on large stores, and at a vault check-in."""

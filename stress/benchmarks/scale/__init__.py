@@ -1,0 +1,1 @@
+"""The store-size benchmark: `python -m stress.benchmarks.scale`."""

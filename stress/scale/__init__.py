@@ -1,1 +1,0 @@
-"""The store-size benchmark: `python -m stress.scale`."""
