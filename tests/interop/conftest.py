@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from stress.checkin import loopback_server
+from stress.benchmarks.checkin import loopback_server
 from tests.sites.support import PASSPHRASE, PEER, US, put
 
 

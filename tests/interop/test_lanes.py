@@ -129,7 +129,7 @@ def test_bad_payloads_are_quarantined_and_block_nothing(lead, door, home):
     for payload in (*bad.values(), sealed(good), sealed(good)):
         post(lane, payload)
     assert lead.cli("flush", "--json").json["routes"][0]["received"] == 1
-    held = lead.cli("site", "quarantine", "far").stdout
+    secrets = lead.cli("site", "quarantine", "far").stdout
     assert [reason for reason in bad if reason not in held] == []
 
     post(lane, sealed(good))

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from stress.checkin import sgit_programs
+from stress.benchmarks.checkin import sgit_programs
 from tests.sites.support import PEER, US, flush_killed_at, letter, letters_in, put
 
 pytestmark = pytest.mark.interop

@@ -1,7 +1,7 @@
 import pytest
 
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.sites.secrets import held_secrets
+from pibmo_relay.sites.secrets import load_secrets
 from pibmo_relay.sites.settings import Settings, VaultRoute
 from pibmo_relay.sites.vault.clone import Clone
 from tests.sites.support import PEER, VAULT_KEY, offline_clone
@@ -13,7 +13,7 @@ from tests.sites.support import PEER, VAULT_KEY, offline_clone
         (VAULT_KEY, "a vault key"),
         (VAULT_KEY.removeprefix("sgit_private_vault_"), "a vault key"),
         ("sgit_private_read_" + "0f" * 32, "a vault read key"),
-        ("-----BEGIN OPENSSH " + "PRIVATE KEY-----", "a private key"),
+        ("-----BEGIN OPENSSH " + "PRIVATE KEY-----\n" + "b3Bl" * 16, "a private key"),
         ("ghp_" + "a1" * 18, "a GitHub token"),
         ("AKIA" + "A1" * 8, "an AWS key"),
         ("sk-ant-" + "a1" * 20, "an API key"),
@@ -26,7 +26,7 @@ from tests.sites.support import PEER, VAULT_KEY, offline_clone
     ],
 )
 def test_credentials_are_told_from_honest_text(tmp_path, text, kind):
-    assert held_secrets(Settings(tmp_path)).find(f"Here: {text}\n") == kind
+    assert load_secrets(Settings(tmp_path)).find(f"Here: {text}\n") == kind
 
 
 def test_the_secrets_that_we_hold_are_found_whatever_their_shape(tmp_path, monkeypatch):
@@ -34,7 +34,7 @@ def test_the_secrets_that_we_hold_are_found_whatever_their_shape(tmp_path, monke
     settings = Settings(tmp_path)
     clone = Clone(offline_clone(tmp_path / "vault"))
     settings.save("far", VaultRoute(vault=str(clone.root)))
-    find = held_secrets(settings).find
+    find = load_secrets(settings).find
     assert find("It is three plain words.") == "the value of SG_SEND_PASSPHRASE"
     assert find("access-token-value") == "a vault's access token"
     assert find(f"W={clone.write_key}") == "a key derived from the vault key"

@@ -3,7 +3,7 @@
 import pytest
 
 from pibmo_relay.sites import eml, incoming, outgoing
-from pibmo_relay.sites.secrets import Held
+from pibmo_relay.sites.secrets import Secrets
 from pibmo_relay.sites.vault import plan, session, zone
 from tests.sites.support import PEER, US, letter, letters_in, put
 from tests.support import block_on
@@ -26,7 +26,7 @@ def cycle(member, mail):
 
             def work_out(q):
                 plan.file_arrivals(edits, q, site, found)
-                ready = outgoing.backlog(q, site, Held({}, [], set()), singly=False).ready
+                ready = outgoing.backlog(q, site, Secrets({}, [], set()), singly=False).ready
                 return plan.post(edits, ready) + plan.follow_up(edits, q, site)
 
             facts = await queue.query(work_out)

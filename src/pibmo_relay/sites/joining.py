@@ -11,7 +11,7 @@ from pibmo_relay.model.layout import ADDRESS
 from pibmo_relay.model.roster import Roster, Site, build_roster
 from pibmo_relay.model.text import inert
 from pibmo_relay.sites.outgoing import in_state
-from pibmo_relay.sites.secrets import held_secrets
+from pibmo_relay.sites.secrets import load_secrets
 from pibmo_relay.sites.settings import LaneRoute, Settings, VaultRoute
 from pibmo_relay.sites.vault.clone import Clone
 from pibmo_relay.sites.vault.sgit import find_program
@@ -94,11 +94,11 @@ def vault_route(store: Store, name: str, folder: Path, brief: str | None) -> Vau
     clone.check()
     find_program()
     settings = Settings(store.state_dir)
-    held = held_secrets(settings)
-    if brief and (kind := held.find(brief)):
+    secrets = load_secrets(settings)
+    if brief and (kind := secrets.find(brief)):
         raise RelayError("credential", f"The brief holds {kind}, which must not enter a vault.")
     old = existing_route(store, name, VaultRoute) or VaultRoute(vault=str(root))
-    if old.vault != str(root) and any(other.root == root for other in held.clones):
+    if old.vault != str(root) and any(other.root == root for other in secrets.clones):
         raise RelayError("route_exists", f"{root} is already the vault of another site.")
     return replace(old, vault=str(root), brief=brief or old.brief)
 

@@ -1,17 +1,22 @@
 """Our mail to a site's peers: what is still to go, and recording how far it has got."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.layout import is_peer
 from pibmo_relay.model.message import Header, Message
 from pibmo_relay.model.roster import Site
+from pibmo_relay.model.text import inert
+from pibmo_relay.sites.lane.door import MAX_LETTER
 from pibmo_relay.sites.render import render
-from pibmo_relay.sites.secrets import Held
+from pibmo_relay.sites.secrets import Secrets, load_secrets
+from pibmo_relay.sites.settings import LaneRoute, Settings
 from pibmo_relay.sites.threads import references
 from pibmo_relay.sites.vault.zone import slug
+from pibmo_relay.store.clone import Store
 from pibmo_relay.store.queries import PeerState, Queries
 from pibmo_relay.store.transaction import Transaction
 from pibmo_relay.sync.replica import Replica
@@ -44,6 +49,31 @@ class Backlog:
     held_back: list[str] = field(default_factory=list)
 
 
+def check_can_leave(message: Message, files: Sequence[tuple[str, bytes]], store: Store) -> None:
+    """Raise RelayError if `message` could never leave: it holds a credential, or fits no lane."""
+    settings = Settings(store.state_dir)
+    if found := load_secrets(settings).locate(message, files):
+        raise RelayError("credential", f"{found}, which must not leave for another site.")
+    roster = store.snapshot().roster
+    for peer in message.recipients:
+        site = roster.site_of(peer)
+        if site and isinstance(settings.load(site.name), LaneRoute):
+            if files:
+                raise RelayError(
+                    "bad_attachment",
+                    f"The lane to {peer} carries no attachments, so '{inert(files[0][0], 100)}' "
+                    "cannot go. Put its text in the body.",
+                )
+            sender = site.addresses.get(message.sender, message.sender)
+            size = len(render(message, sender, [peer], [], []))
+            if size > MAX_LETTER:
+                raise RelayError(
+                    "too_large",
+                    f"The message is {size:,} bytes as an .eml, and the lane to {peer} carries "
+                    "at most 256 KiB.",
+                )
+
+
 def in_state(q: Queries, site: Site, state: PeerState) -> list[tuple[Header, str]]:
     """Each message and peer of `site` that has got exactly as far as `state`, oldest first."""
     # A peer that a merge of two rosters has listed twice is still served by one route.
@@ -56,7 +86,7 @@ def in_state(q: Queries, site: Site, state: PeerState) -> list[tuple[Header, str
     return sorted(found, key=lambda pair: pair[0].date)
 
 
-def backlog(q: Queries, site: Site, held: Held, *, singly: bool) -> Backlog:
+def backlog(q: Queries, site: Site, secrets: Secrets, *, singly: bool) -> Backlog:
     """The unsent mail. `singly` names one recipient in each letter, as a lane's door expects."""
     result = Backlog()
     for header, peer in in_state(q, site, "unsent"):
@@ -65,8 +95,8 @@ def backlog(q: Queries, site: Site, held: Held, *, singly: bool) -> Backlog:
         if sender is None:
             why = f"Give {message.sender} an address with `site add {site.name} --as ROLE=ADDRESS`"
         # It was screened when it was sent, but perhaps on a machine that holds other secrets.
-        elif kind := held.find_in(message):
-            why = f"It holds {kind}. Remove it with `purge {message.id}`"
+        elif kind := secrets.locate(message, ()):
+            why = f"{kind}. Remove it with `purge {message.id}`"
         else:
             to, cc = ([peer], []) if singly else _addressees(message, site)
             parents = references(q, message)

@@ -8,30 +8,15 @@ from email.charset import Charset
 from email.utils import format_datetime
 from itertools import repeat
 
-from pibmo_relay.model.layout import ID, is_peer
-from pibmo_relay.model.message import Header, Message
+from pibmo_relay.model.message import Message
+from pibmo_relay.model.message_ids import DOMAIN, message_id
 
-# Reserved by RFC 2606, so a gateway to real email can deliver nothing by mistake.
-DOMAIN = "pibmo-relay.invalid"
 TYPE_HEADER = "X-Relay-Type"
 KIND_HEADER = "X-EmailFS-Kind"
 PRIORITY_HEADER = "X-EmailFS-Priority"
 
-_OWN_ID = re.compile(rf"<({ID})@{re.escape(DOMAIN)}>")
 _KINDS = {"request": "task", "report": "debrief"}
 _MAX_LINE = 998
-
-
-def message_id(message: Header) -> str:
-    """The Message-ID that an imported message came with, else the one made from its id."""
-    kept = dict(message.headers).get("Message-ID", "") if is_peer(message.sender) else ""
-    return kept if re.fullmatch(r"<[!-~]{1,900}>", kept) else f"<{message.id}@{DOMAIN}>"
-
-
-def store_id(message_id: str) -> str | None:
-    """The id of the message that `message_id` was made from, if a relay made it."""
-    match = _OWN_ID.fullmatch(message_id)
-    return match[1] if match else None
 
 
 def render(

@@ -1,6 +1,5 @@
 """The flush queue's routes to other sites."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import trio
@@ -8,6 +7,7 @@ import trio
 from pibmo_relay.events import emit
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.roster import Site
+from pibmo_relay.model.site_results import RouteReport
 from pibmo_relay.model.text import count
 from pibmo_relay.sites import outgoing
 from pibmo_relay.sites.lane import sender
@@ -17,21 +17,6 @@ from pibmo_relay.sites.visit import Visit
 from pibmo_relay.sync.replica import Replica
 
 _MAX_PROBLEMS = 3
-
-
-@dataclass(frozen=True)
-class RouteReport:
-    """What one flush did for one site. Counts are of letters: one for each message and peer.
-
-    Unsent mail is `pending` if this machine has the route, and otherwise waits `elsewhere`.
-    """
-
-    site: str
-    sent: int = 0
-    received: int = 0
-    pending: int = 0
-    elsewhere: int = 0
-    error: str | None = None
 
 
 async def carry(replica: Replica, *, timeout: float) -> list[RouteReport]:

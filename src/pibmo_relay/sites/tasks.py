@@ -2,10 +2,10 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.site_results import TaskFile
 from pibmo_relay.sites.settings import Settings, VaultRoute
 from pibmo_relay.sites.vault import zone
 from pibmo_relay.store.clone import Store
@@ -13,20 +13,7 @@ from pibmo_relay.store.clone import Store
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class Task:
-    """A task file of one of our addresses. `state` is open or blocked; `name` is the file's."""
-
-    site: str
-    address: str
-    state: str
-    name: str
-    title: str | None
-    priority: str | None
-    blocked_on: str | None
-
-
-def find_tasks(store: Store) -> list[Task]:
+def find_tasks(store: Store) -> list[TaskFile]:
     """The open and blocked tasks in this machine's vault clones, committed or not."""
     settings = Settings(store.state_dir)
     found = []
@@ -42,14 +29,14 @@ def find_tasks(store: Store) -> list[Task]:
     return found
 
 
-def _tasks_of(root: Path, site: str, address: str) -> list[Task]:
+def _tasks_of(root: Path, site: str, address: str) -> list[TaskFile]:
     found = []
     for state in ("open", "blocked"):
         folder = f"mail/{address}/issues/{state}"
         for name in zone.names(root, folder, ".md"):
             with suppress(FileNotFoundError):  # Its owner may be moving it right now.
                 text = zone.read(root, f"{folder}/{name}", 1 << 16).decode("utf-8-sig", "replace")
-                found.append(Task(site, address, state, name, *_describe(text)))
+                found.append(TaskFile(site, address, state, name, *_describe(text)))
     return found
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pibmo_relay.model.compose import leaves_site
 from pibmo_relay.model.layout import is_peer
 from pibmo_relay.model.message import Header
-from pibmo_relay.sites.render import message_id, store_id
+from pibmo_relay.model.message_ids import message_id, store_id
 from pibmo_relay.store.queries import Queries
 
 MAX_REFERENCES = 20

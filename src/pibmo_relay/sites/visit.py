@@ -11,7 +11,7 @@ from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.roster import Site
 from pibmo_relay.model.text import inert
 from pibmo_relay.sites.quarantine import Quarantine
-from pibmo_relay.sites.secrets import Held, held_secrets
+from pibmo_relay.sites.secrets import Secrets, load_secrets
 from pibmo_relay.sites.settings import Settings
 from pibmo_relay.sync.replica import Replica
 
@@ -23,7 +23,7 @@ class Visit:
     replica: Replica
     site: Site
     settings: Settings
-    held: Held
+    secrets: Secrets
     quarantine: Quarantine
     sent: int = 0
     received: int = 0
@@ -33,7 +33,7 @@ class Visit:
     def begin(cls, replica: Replica, site: Site) -> "Visit":
         settings = Settings(replica.store.state_dir)
         return cls(
-            replica, site, settings, held_secrets(settings), Quarantine(replica.store, site.name)
+            replica, site, settings, load_secrets(settings), Quarantine(replica.store, site.name)
         )
 
     @contextmanager
@@ -46,4 +46,4 @@ class Visit:
                 raise RelayError("timeout", f"{what} did not finish in {seconds:.3g} s.")
         except (RelayError, OSError) as error:
             emit("route.failed", site=self.site.name, cause=getattr(error, "code", "io"))
-            self.problems.append(inert(self.held.hide(str(error))))
+            self.problems.append(inert(self.secrets.hide(str(error))))

@@ -14,7 +14,7 @@ from pibmo_relay.model.errors import RelayError, suggestion
 from pibmo_relay.sites.lane import api
 from pibmo_relay.sites.lane.keys import Keystore
 from pibmo_relay.sites.lane.postmaster import enum_key
-from pibmo_relay.sites.secrets import held_secrets
+from pibmo_relay.sites.secrets import load_secrets
 from pibmo_relay.sites.settings import Lane, Postmaster, VaultRoute, check_url, check_variable
 from pibmo_relay.sites.vault import session, zone
 from pibmo_relay.sites.vault.clone import Clone, anchor_of
@@ -96,7 +96,7 @@ async def _configure(
     clone = Clone(Path(settings.require_vault(name).vault))
     confirmed = False
     with visit.attempt("The change", timeout):
-        async with open_work_copy(clone, visit.site.own_addresses, visit.held) as copy:
+        async with open_work_copy(clone, visit.site.own_addresses, visit.secrets) as copy:
             before = settings.require_vault(name)
             office = change(before.postmaster)
             route = replace(before, postmaster=office)
@@ -110,7 +110,7 @@ async def _configure(
             finally:
                 if not confirmed:
                     settings.save(name, before)
-            visit.held = held_secrets(settings)
+            visit.secrets = load_secrets(settings)
             for anchor in keep:
                 session.replace(clone, zone.anchor(visit.site.own_addresses[0], anchor), b"kept\n")
             edits = zone.Edits(clone.root)

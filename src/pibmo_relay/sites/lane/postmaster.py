@@ -94,7 +94,7 @@ class Collection:
                 letters[file_id] = self._admit(lane, data)
             except RelayError as error:
                 source = f"{file_id} in the lane of {lane.sender}"
-                self.visit.quarantine.add(source, self.visit.held.hide(error.message), data)
+                self.visit.quarantine.add(source, self.visit.secrets.hide(error.message), data)
         return letters
 
     def _admit(self, lane: Lane, data: bytes) -> Letter:
@@ -104,7 +104,7 @@ class Collection:
         incoming.check_sender(letter, self.visit.site)
         if set(letter.to) - set(self.visit.site.own_addresses):
             text = f"{data.decode(errors='replace')}\n{letter.subject}\n{letter.body}"
-            if kind := self.visit.held.find(text):
+            if kind := self.visit.secrets.find(text):
                 raise RelayError("credential", f"it holds {kind}, which must not enter the vault")
         return letter
 

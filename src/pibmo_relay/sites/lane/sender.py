@@ -51,7 +51,7 @@ async def preview(visit: Visit, route: LaneRoute, folder: Path) -> dict[str, byt
 
 async def _admitted(visit: Visit, route: LaneRoute) -> list[Outgoing]:
     backlog = await visit.replica.query(
-        lambda q: outgoing.backlog(q, visit.site, visit.held, singly=True)
+        lambda q: outgoing.backlog(q, visit.site, visit.secrets, singly=True)
     )
     visit.problems += backlog.held_back
     letters = []

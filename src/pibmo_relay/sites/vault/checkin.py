@@ -27,7 +27,7 @@ _ROUNDS = 5
 async def check_in(visit: Visit, route: VaultRoute, timeout: float) -> None:
     """Empty the vault's lanes if we are its postmaster, and check in. Raises RelayError."""
     clone = Clone(Path(route.vault))
-    async with open_work_copy(clone, visit.site.own_addresses, visit.held) as copy:
+    async with open_work_copy(clone, visit.site.own_addresses, visit.secrets) as copy:
         if route.postmaster is None:
             await _until_pushed(visit, route, copy, [])
             return
@@ -79,7 +79,9 @@ async def _round(
     edits, backlog, facts = await replica.query(work_out)
     for one in arrivals:
         if one.letter is None and one.path in edits.removed:
-            visit.quarantine.add(visit.held.hide(one.path), visit.held.hide(one.problem), one.data)
+            visit.quarantine.add(
+                visit.secrets.hide(one.path), visit.secrets.hide(one.problem), one.data
+            )
     session.join(copy.clone, edits, visit.site.own_addresses, route)
     if not await copy.publish(edits):
         return False
@@ -90,5 +92,5 @@ async def _round(
 
 
 def _plan_sending(edits: zone.Edits, q: Queries, visit: Visit) -> tuple[Backlog, list[Fact]]:
-    backlog = outgoing.backlog(q, visit.site, visit.held, singly=False)
+    backlog = outgoing.backlog(q, visit.site, visit.secrets, singly=False)
     return backlog, plan.post(edits, backlog.ready) + plan.follow_up(edits, q, visit.site)

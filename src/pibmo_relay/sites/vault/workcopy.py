@@ -20,7 +20,7 @@ from pibmo_relay.events import emit
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.text import inert
 from pibmo_relay.sites.files import locked, write_whole
-from pibmo_relay.sites.secrets import Held
+from pibmo_relay.sites.secrets import Secrets
 from pibmo_relay.sites.vault import session, zone
 from pibmo_relay.sites.vault.clone import Clone
 from pibmo_relay.sites.vault.sgit import REFUSED_WHOLE, Sgit, Status, seconds_left
@@ -35,7 +35,7 @@ class WorkCopy:
     clone: Clone
     sgit: Sgit
     addresses: tuple[str, ...]
-    held: Held
+    secrets: Secrets
     _committed: set[str] = field(default_factory=set)
 
     async def refresh(self) -> None:
@@ -68,7 +68,7 @@ class WorkCopy:
         if edits.paths:
             await self._apply(edits)
         for address, lines in edits.log.items():
-            lines = [(verb, self.held.hide(what)) for verb, what in lines]
+            lines = [(verb, self.secrets.hide(what)) for verb, what in lines]
             session.append_entry(self.clone, address, lines, redo=interrupted)
         if edits.log or status.changes:
             summary = session.summary([line for lines in edits.log.values() for line in lines])
@@ -126,10 +126,10 @@ class WorkCopy:
             folder, name = path.split("/")[2], os.path.basename(path)
             moved = folder in ("inbox", "done") and name in deleted
             text = b"" if sign == "-" or moved else (self.clone.root / path).read_bytes()
-            if text and (kind := self.held.find(f"{path}\n{text.decode(errors='replace')}")):
+            if text and (kind := self.secrets.find(f"{path}\n{text.decode(errors='replace')}")):
                 raise RelayError(
                     "credential",
-                    f"{inert(self.held.hide(path))} in {self.clone.root} holds {kind}. "
+                    f"{inert(self.secrets.hide(path))} in {self.clone.root} holds {kind}. "
                     "Nothing goes to the vault until it is removed.",
                 )
 
@@ -231,11 +231,11 @@ class WorkCopy:
 
 @asynccontextmanager
 async def open_work_copy(
-    clone: Clone, addresses: Collection[str], held: Held
+    clone: Clone, addresses: Collection[str], secrets: Secrets
 ) -> AsyncIterator[WorkCopy]:
     """Wait for the clone's lock. Raises RelayError if it is not a usable clone."""
     clone.check()
     if not addresses:
         raise RelayError("bad_site", "No role has an address at the site. See `site add --as`.")
     async with locked(clone.state_dir / "lock") as descriptor:
-        yield WorkCopy(clone, Sgit(clone, descriptor, held.hide), tuple(addresses), held)
+        yield WorkCopy(clone, Sgit(clone, descriptor, secrets.hide), tuple(addresses), secrets)

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pibmo_relay.model.layout import ADDRESS
+from pibmo_relay.model.message_ids import store_id
 from pibmo_relay.sites.eml import MAX_HEADERS
-from pibmo_relay.sites.render import store_id
 
 
 def mailroom(address: str) -> str:
