@@ -1,4 +1,7 @@
-"""Finding the store from where a command runs. Standard library only, since hooks start here."""
+"""Finding the store and the checkout from where a command runs.
+
+Hooks start here, so this reads git's files itself and imports next to nothing.
+"""
 
 import os
 import re
@@ -7,7 +10,14 @@ from collections.abc import Iterator
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.text import decode_file
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pibmo_relay.model.identity import Caller
+
 CONFIG_ENV = os.path.join(".relay", "config.env")
+ROLE_FILE = os.path.join(".relay", "role")
+# Where the folder that holds config.env was when that was written.
+LOCATION_FILE = os.path.join(".relay", "location")
 
 _VARIABLE = r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})"
 _PIECE = rf"""'[^']*'|"(?:\\.|{_VARIABLE}|[^"\\$`])*"|\\.|{_VARIABLE}|[^\s'"\\$`;&|<>()]"""
@@ -19,38 +29,77 @@ _LINE = (
 
 def find_store(given: str | os.PathLike[str] | None = None) -> str:
     """The given folder, else RELAY_STORE_DIR, else the one in `.relay/config.env`, else `.`."""
-    chosen = given or os.environ.get("RELAY_STORE_DIR")
-    if not chosen and (config := find_config(os.getcwd())):
-        chosen = configured_store(config)
-    return os.path.abspath(os.path.expanduser(chosen or "."))
+    if given:
+        return _absolute(given)
+    exported = os.environ.get("RELAY_STORE_DIR")
+    if exported and os.path.exists(store := _absolute(exported)):
+        return store
+    config = (exported and os.environ.get("RELAY_CONFIG")) or find_config(current_folder())
+    # The wrapper exports what config.env says, and leaves it to us to follow a move.
+    if config and (not exported or os.path.realpath(store) == os.path.realpath(_named(config))):
+        return configured_store(config)
+    return _absolute(exported or ".")
 
 
-def find_config(folder: str) -> str | None:
-    """The nearest config.env at or above `folder`. A linked worktree shares the main one's."""
-    candidates = (os.path.join(root, CONFIG_ENV) for root in _roots(folder))
-    return next(filter(os.path.isfile, candidates), None)
+def find_config(folder: str | None) -> str | None:
+    """The nearest config.env at or above `folder`. A linked worktree shares its repository's."""
+    homes = (home for above in _upwards(folder) for home in (above, *_shared_homes(above)))
+    return next(filter(os.path.isfile, (os.path.join(home, CONFIG_ENV) for home in homes)), None)
 
 
 def configured_store(config: str) -> str:
-    """The store that a config.env names. A relative path starts at its checkout's root."""
-    store = read_config(config).get("RELAY_STORE_DIR")
-    if not store:
-        raise RelayError(
-            "bad_config",
-            f"{config} does not set RELAY_STORE_DIR. Run `pibmo-relay-install --store DIR`.",
-        )
-    # A shell passes the bytes on whatever the locale is.
-    store = os.fsdecode(store.encode(errors="surrogateescape"))
-    return os.path.normpath(os.path.join(os.path.dirname(os.path.dirname(config)), store))
+    """The store that a config.env names, or where it is now if it moved with the checkout."""
+    store, home = _named(config), os.path.dirname(os.path.dirname(config))
+    if not os.path.exists(store) and (was := _line(os.path.join(home, LOCATION_FILE))):
+        route = os.path.relpath(os.path.realpath(store), was)
+        if os.path.exists(os.path.join(moved := os.path.join(home, route), ".git")):
+            return os.path.realpath(moved)
+    return store
+
+
+def find_caller(role: str | None = None) -> "Caller":
+    """All that says which member this process is. Given a `role`, it looks at nothing else."""
+    from pibmo_relay.model.identity import Caller
+
+    return Caller(role) if role is not None else caller_at(current_folder(), dict(os.environ))
+
+
+def caller_at(folder: str | None, environ: dict[str, str]) -> "Caller":
+    """A process in `folder` that names no role."""
+    from pibmo_relay.model.identity import Caller
+
+    recorded = alone = None
+    for above in _upwards(folder):
+        recorded = recorded or recorded_role(above)
+        if _is_checkout(above) and _stands_alone(above):
+            alone = above
+            break
+    outer = tuple(filter(_is_checkout, _upwards(alone)))[1:]
+    return Caller(None, environ, folder, alone or checkout_root(folder), outer, recorded)
+
+
+def recorded_role(folder: str | os.PathLike[str]) -> str | None:
+    """The role that the installer recorded in exactly this folder."""
+    path = os.path.join(folder, ROLE_FILE)
+    return (_read(path).strip() or None) if os.path.isfile(path) else None
+
+
+def checkout_root(folder: str | None) -> str | None:
+    """The root of the innermost git checkout around `folder`."""
+    return next(filter(_is_checkout, _upwards(folder)), None)
+
+
+def current_folder() -> str | None:
+    """None if it has been deleted, as an agent's worktree may be."""
+    try:
+        return os.getcwd()
+    except OSError:
+        return None
 
 
 def read_config(path: str) -> dict[str, str]:
     """The variables that a config.env sets. Raises RelayError if it cannot be read."""
-    try:
-        with open(path, "rb") as file:
-            return parse_config(decode_file(file.read(), path), path)
-    except OSError as error:
-        raise RelayError("bad_config", f"Cannot read {path}: {error.strerror}.") from None
+    return parse_config(_read(path), path)
 
 
 def parse_config(text: str, name: str) -> dict[str, str]:
@@ -94,16 +143,79 @@ def _expand(word: str, variables: dict[str, str]) -> str:
     return os.path.expanduser(home[0]) + re.sub(_PIECE, unquote, word[home.end() :], flags=re.ASCII)
 
 
-def _roots(folder: str) -> Iterator[str]:
-    while True:
+def _named(config: str) -> str:
+    """RELAY_STORE_DIR in a config.env. A relative path starts at its checkout's root."""
+    store = read_config(config).get("RELAY_STORE_DIR")
+    if not store:
+        raise RelayError(
+            "bad_config",
+            f"{config} does not set RELAY_STORE_DIR. Run `pibmo-relay-install --store DIR`.",
+        )
+    # A shell passes the bytes on whatever the locale is.
+    store = os.fsdecode(store.encode(errors="surrogateescape"))
+    home = os.path.realpath(os.path.dirname(os.path.dirname(config)))
+    return os.path.normpath(os.path.join(home, store))
+
+
+def _absolute(path: str | os.PathLike[str]) -> str:
+    try:
+        return os.path.abspath(os.path.expanduser(path))
+    except FileNotFoundError:
+        raise RelayError(
+            "no_store", "The current folder has been deleted. Leave it, or give --store in full."
+        ) from None
+
+
+def _upwards(folder: str | None) -> Iterator[str]:
+    while folder:
         yield folder
-        link = os.path.join(folder, ".git")
-        if os.path.isfile(link):
-            with open(link, "rb") as file:
-                target = os.fsdecode(file.read()).removeprefix("gitdir:").strip()
-            worktrees = os.path.dirname(os.path.normpath(os.path.join(folder, target)))
-            if os.path.basename(worktrees) == "worktrees":
-                yield os.path.dirname(os.path.dirname(worktrees))
-        folder, child = os.path.split(folder)
-        if not child:
-            return
+        parent, child = os.path.split(folder)
+        folder = parent if child else None
+
+
+def _is_checkout(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, ".git"))
+
+
+def _stands_alone(checkout: str) -> bool:
+    """Whether it is a linked worktree or has a set-up of its own, and so inherits no role.
+
+    A submodule, or a clone of some other project, is just a part of the checkout around it.
+    """
+    git_dir = _linked_git_dir(checkout)
+    linked = git_dir and os.path.basename(os.path.dirname(git_dir)) == "worktrees"
+    return bool(linked) or os.path.isfile(os.path.join(checkout, CONFIG_ENV))
+
+
+def _shared_homes(folder: str) -> list[str]:
+    """Where a checkout whose `.git` is a file finds the settings of its whole repository."""
+    git_dir = _linked_git_dir(folder)
+    if git_dir is None:
+        return []
+    common = os.path.realpath(os.path.join(git_dir, _line(os.path.join(git_dir, "commondir"))))
+    main, name = os.path.split(common)
+    return [main, common] if name == ".git" else [common]
+
+
+def _linked_git_dir(folder: str) -> str | None:
+    link = _line(os.path.join(folder, ".git"))
+    if not link.startswith("gitdir: "):
+        return None
+    return os.path.realpath(os.path.join(folder, link.removeprefix("gitdir: ")))
+
+
+def _line(path: str) -> str:
+    """The path that a one-line file holds, or "" if there is no such file."""
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.readline(8192).rstrip(b"\r\n"))
+    except OSError:
+        return ""
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return decode_file(file.read(), path)
+    except OSError as error:
+        raise RelayError("bad_config", f"Cannot read {path}: {error.strerror}.") from None
