@@ -3,12 +3,12 @@ import os
 import pytest
 
 from pibmo_relay import Draft
-from pibmo_relay.model import layout
+from pibmo_relay.store.objects import Objects
 
 
 @pytest.fixture(autouse=True)
 def small_volumes(monkeypatch):
-    monkeypatch.setattr(layout, "VOLUME_SIZE", 2)
+    monkeypatch.setattr(Objects, "volume_size", 2)
 
 
 def test_markers_live_with_their_message_and_the_checkout_holds_two_volumes(team):

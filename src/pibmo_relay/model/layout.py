@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 VERSION_FILE = ".relay-version"
 ROSTER_FILE = "team.json"
 ID_FILE = ".relay-id"
+# Only in a store that no 0.1.0 made. Its gate opens when there is need, with no `upgrade`.
+AUTO_UPGRADE_FILE = ".relay-auto-upgrade"
 FLAT_VERSION = "pibmo-relay/2"
 VOLUMES_VERSION = "pibmo-relay/3"
 VOLUME_SIZE = 1000
@@ -25,15 +27,17 @@ _PATH = re.compile(
     rf"|(?:roles/(?P<member>{ROLE})|peers/(?P<peer>{ADDRESS}))/flags/(?P<marker>{ID})/"
     r"(?P<fact>[a-z][a-z0-9_-]{0,63})\.(?P<stamp>[0-9]{8}T[0-9]{6}Z)"
     rf")|purged/(?P<purged>{ID})"
+    rf"|attachments/(0000|{VOLUME})/({ID})\.(0|[1-9][0-9]?)"
 )
 
-Kind = Literal["message", "original", "pointer", "marker", "tombstone"]
+Kind = Literal["message", "original", "attachment", "pointer", "marker", "tombstone"]
 
 
 class Entry(NamedTuple):
     """A path that the format gives a meaning to.
 
-    `owner` is a role or a peer's address. `name` is a pointer's box or a marker's fact.
+    `owner` is a role or a peer's address. `name` is a pointer's box, a marker's fact or an
+    attachment's index.
     """
 
     kind: Kind
@@ -51,6 +55,8 @@ class Entry(NamedTuple):
                 return f"{root}mail/{self.id}.md"
             case "original":
                 return f"{root}mail/{self.id}.eml"
+            case "attachment":
+                return f"attachments/{self.volume:04d}/{self.id}.{self.name}"
             case "pointer":
                 return f"{root}roles/{self.owner}/{self.name}/{self.id}.ref"
             case "marker":
@@ -64,7 +70,7 @@ def parse_path(path: str) -> Entry | None:
     match = _PATH.fullmatch(path)
     if match is None:
         return None
-    number, mail, suffix, role, box, pointer, member, peer, marker, fact, stamp, purged = (
+    number, mail, suffix, role, box, pointer, member, peer, marker, fact, stamp, purged, *file = (
         match.groups()
     )
     volume = int(number) if number else 0
@@ -74,7 +80,9 @@ def parse_path(path: str) -> Entry | None:
         return Entry("marker", volume, marker, member or peer, fact, stamp)
     if mail:
         return Entry("message" if suffix == "md" else "original", volume, mail)
-    return Entry("tombstone", 0, purged)
+    if purged:
+        return Entry("tombstone", 0, purged)
+    return Entry("attachment", int(file[0]), file[1], name=file[2])
 
 
 def volume_root(volume: int) -> str:

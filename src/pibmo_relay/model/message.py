@@ -1,10 +1,11 @@
 """A message, and its bytes in the store."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.layout import ADDRESS, ID, ROLE, Entry, is_peer, parse_date
@@ -21,14 +22,26 @@ MAX_SUBJECT = 998
 MAX_HEADER = 1 << 18
 MAX_FILE = MAX_BODY + MAX_HEADER
 MAX_ORIGINAL = 16 << 20
+# For all of one message's attachments together.
+MAX_ATTACHED = 10 << 20
+MAX_ATTACHMENTS = 100
+MAX_ATTACHMENT_NAME = 255
 
 KEYS = frozenset(
     ("id", "from", "to", "cc", "subject", "type", "priority", "thread", "in_reply_to", "date")
 )
 
 _FRAME = re.compile(r"---\r?\n(.*?)\r?\n---(?:\r?\n|\Z)", re.DOTALL)
+_NOT_IN_A_NAME = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 _is_id = re.compile(ID).fullmatch
 _is_address = re.compile(f"{ROLE}|{ADDRESS}").fullmatch
+
+
+class Attachment(NamedTuple):
+    """A file that comes with a message. `name` is the sender's text, and never a path to use."""
+
+    name: str
+    size: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +59,7 @@ class Header:
     in_reply_to: str | None = None
     date: datetime
     headers: tuple[tuple[str, str], ...] = ()
+    attachments: tuple[Attachment, ...] = ()
 
     @property
     def recipients(self) -> tuple[str, ...]:
@@ -66,6 +80,7 @@ class Header:
             "priority": self.priority,
             "date": format_date(self.date),
             **({"headers": dict(self.headers)} if self.headers else {}),
+            **({"attachments": _listed(self.attachments)} if self.attachments else {}),
         }
 
 
@@ -84,6 +99,46 @@ def format_date(date: datetime) -> str:
     return date.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
+def check_attachments(attachments: Sequence[Attachment]) -> None:
+    """Raise RelayError unless one message may carry all of these."""
+    if len(attachments) > MAX_ATTACHMENTS:
+        raise RelayError(
+            "too_large",
+            f"There are {len(attachments):,} attachments; the limit is {MAX_ATTACHMENTS}.",
+        )
+    if (size := sum(attachment.size for attachment in attachments)) > MAX_ATTACHED:
+        raise RelayError(
+            "too_large", f"The attachments are {size:,} bytes; the limit is 10 MiB a message."
+        )
+    for name, _ in attachments:
+        if not 0 < len(name) <= MAX_ATTACHMENT_NAME or _NOT_IN_A_NAME.search(name):
+            raise RelayError(
+                "bad_attachment",
+                f"The attachment name {name[:60]!r} must be 1 to {MAX_ATTACHMENT_NAME} characters "
+                "of UTF-8 text, with no control character.",
+            )
+
+
+def _listed(attachments: Sequence[Attachment]) -> list[dict[str, Any]]:
+    return [attachment._asdict() for attachment in attachments]
+
+
+def _encode_attachments(attachments: Sequence[Attachment]) -> str | None:
+    check_attachments(attachments)
+    return json.dumps(_listed(attachments), ensure_ascii=False) if attachments else None
+
+
+def _parse_attachments(value: str) -> tuple[Attachment, ...]:
+    """Nothing for any other value: before format 4, this was a header like any unknown one."""
+    try:
+        found = tuple(Attachment(**item) for item in json.loads(value))
+        check_attachments(found)
+    except (ValueError, TypeError, RecursionError, RelayError):
+        return ()
+    typed = all(type(name) is str and type(size) is int and size >= 0 for name, size in found)
+    return found if typed else ()
+
+
 def encode_header(header: Header) -> str:
     """The framed header lines. Raises RelayError if a value could start a line of its own."""
     fields = [
@@ -97,6 +152,7 @@ def encode_header(header: Header) -> str:
         ("thread", header.thread),
         ("in_reply_to", header.in_reply_to),
         ("date", format_date(header.date)),
+        ("attachments", _encode_attachments(header.attachments)),
         *header.headers,
     ]
     lines = ["---"]
@@ -144,12 +200,15 @@ def _parse_header(text: str) -> tuple[dict[str, Any], int]:
         raise ValueError("its header holds a stray carriage return or NUL")
     known: dict[str, str] = {}
     extra = []
+    attachments: tuple[Attachment, ...] = ()
     for line in block.split("\n"):
         key, colon, value = line.partition(":")
         if not colon or key in known:
             raise ValueError(f"the header line {line[:40]!r} is malformed or repeated")
         if key in KEYS:
             known[key] = value.removeprefix(" ")
+        elif key == "attachments" and not attachments and (listed := _parse_attachments(value)):
+            attachments = listed
         else:
             extra.append((key, value.removeprefix(" ")))
     try:
@@ -176,6 +235,7 @@ def _parse_header(text: str) -> tuple[dict[str, Any], int]:
         "in_reply_to": parent,
         "date": date,
         "headers": tuple(extra),
+        "attachments": attachments,
     }
     return fields, frame.end()
 
@@ -187,6 +247,12 @@ def pointers(header: Header, volume: int) -> Iterator[Entry]:
     for recipient in header.recipients:
         if not is_peer(recipient):
             yield Entry("pointer", volume, header.id, recipient, "inbox")
+
+
+def attachment_entries(header: Header, volume: int) -> list[Entry]:
+    """Where this message's attachments are, in their order."""
+    indexes = range(len(header.attachments))
+    return [Entry("attachment", volume, header.id, name=str(index)) for index in indexes]
 
 
 def encode_pointer(header: Header) -> bytes:

@@ -4,7 +4,15 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from pibmo_relay.model.layout import ID_FILE, ROSTER_FILE, VERSION_FILE, Entry, Kind, parse_path
+from pibmo_relay.model.layout import (
+    AUTO_UPGRADE_FILE,
+    ID_FILE,
+    ROSTER_FILE,
+    VERSION_FILE,
+    Entry,
+    Kind,
+    parse_path,
+)
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.model.text import count
 from pibmo_relay.store.objects import Oid
@@ -51,10 +59,16 @@ class Put(NamedTuple):
     content: bytes | Oid
 
 
-Change = Add | Restore | Drop | MergeRoster | Put
+class OpenGate(NamedTuple):
+    """Move the store to format 4, and add `features` to what it requires of a reader."""
+
+    features: frozenset[str] = frozenset()
+
+
+Change = Add | Restore | Drop | MergeRoster | Put | OpenGate
 
 # What may come from a parked commit or a person's commit.
-PLAIN: Collection[Kind] = ("message", "original", "pointer", "marker")
+PLAIN: Collection[Kind] = ("message", "original", "attachment", "pointer", "marker")
 
 _RANK = {"tombstone": 0, "message": 1}
 _NOUNS = {
@@ -62,6 +76,7 @@ _NOUNS = {
     Drop: "redundant marker",
     MergeRoster: "roster change",
     Put: "store file",
+    OpenGate: "format change",
 }
 
 
@@ -113,8 +128,19 @@ def unpushed(local: Snapshot, tip: Snapshot, base: Snapshot, fork: Snapshot) -> 
                 repairs.append(Drop(entry))
     if local.blob(ROSTER_FILE) != tip.blob(ROSTER_FILE) and (ours := local.sound_roster):
         repairs.append(MergeRoster(fork.last_sound_roster, ours))
-    own = ((path, local.blob(path)) for path in (VERSION_FILE, ID_FILE) if not tip.blob(path))
-    return [*(Put(path, blob) for path, blob in own if blob), *in_order(adds), *repairs]
+    return [*_store_files(local, tip, base), *in_order(adds), *repairs]
+
+
+def _store_files(local: Snapshot, tip: Snapshot, base: Snapshot) -> list[Change]:
+    paths = [VERSION_FILE, ID_FILE]
+    # Mail that is merged into a store of 0.1.0 must not make that store a new one.
+    if tip.commit is None or base.blob(AUTO_UPGRADE_FILE):
+        paths.append(AUTO_UPGRADE_FILE)
+    own = ((path, local.blob(path)) for path in paths if not tip.blob(path))
+    changes: list[Change] = [Put(path, blob) for path, blob in own if blob]
+    if local.features is not None and (tip.features is None or local.features - tip.features):
+        changes.append(OpenGate(local.features))
+    return changes
 
 
 def describe(changes: Iterable[Change]) -> str:

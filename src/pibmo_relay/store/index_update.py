@@ -117,7 +117,7 @@ def _mirror(
             (added if new else removed).append(fact)
         elif entry.kind == "message" and not old:
             touched.add(_insert(db, snapshot, entry, new))
-        elif entry.kind != "original":
+        elif entry.kind in ("message", "tombstone"):
             # An edit, a deletion or a purge. Look again at whatever holds this id now.
             for (parent,) in db.execute("SELECT parent FROM messages WHERE id = ?", [entry.id]):
                 touched.add(parent)

@@ -3,14 +3,15 @@
 import re
 import stat
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import pygit2
 from pygit2 import Oid as Oid
 
 from pibmo_relay.model.clock import Clock, system_clock
-from pibmo_relay.model.errors import DamagedError
+from pibmo_relay.model.errors import DamagedError, RelayError
+from pibmo_relay.model.layout import VOLUME_SIZE
 
 _TREE_ENTRY = re.compile(rb"[0-7]+ [^\0]+\0.{20}", re.DOTALL)
 
@@ -36,6 +37,17 @@ class Objects:
         # libgit2 caches no tree over 4 KiB, and a volume's listings are about 70.
         self.tree = lru_cache(maxsize=256)(self._load_tree)
 
+    @cached_property
+    def volume_size(self) -> int:
+        """The messages with which a volume is full: git's setting `relay.volumeSize`, if any."""
+        config = self.repo.config
+        size = str(config["relay.volumeSize"] if "relay.volumeSize" in config else VOLUME_SIZE)
+        if not re.fullmatch("[1-9][0-9]{0,8}", size):
+            raise RelayError(
+                "bad_setting", f"git's setting relay.volumeSize is {size!r}, not a number above 0."
+            )
+        return int(size)
+
     def _load_tree(self, oid: Oid) -> pygit2.Tree:
         tree = self.repo.get(oid)
         if not isinstance(tree, pygit2.Tree):
@@ -54,15 +66,15 @@ class Objects:
         child = tree[name]
         return self.tree(child.id) if isinstance(child, pygit2.Tree) else None
 
-    def size(self, oid: Oid) -> int:
-        return self.repo.odb.read_header(oid)[1]
+    def size(self, content: bytes | Oid) -> int:
+        return len(content) if isinstance(content, bytes) else self.repo.odb.read_header(content)[1]
 
-    def read(self, oid: Oid, limit: int) -> bytes:
+    def read(self, content: bytes | Oid, limit: int) -> bytes:
         """A blob's bytes. Raises ValueError, without loading it, if it is over `limit` bytes."""
-        size = self.size(oid)
+        size = self.size(content)
         if size > limit:
             raise ValueError(f"it is {size:,} bytes, over the limit of {limit:,}")
-        return self._read(oid)[1]
+        return content if isinstance(content, bytes) else self._read(content)[1]
 
     def diff(
         self, old: Oid | None, new: Oid | None, *, removals: bool = True, prefix: str = ""

@@ -3,12 +3,20 @@
 import re
 import sqlite3
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.model.layout import ID, is_peer
-from pibmo_relay.model.message import Header, Message, decode_header, format_date
+from pibmo_relay.model.layout import ID, Entry, is_peer
+from pibmo_relay.model.message import (
+    MAX_ATTACHED,
+    MAX_ORIGINAL,
+    Header,
+    Message,
+    decode_header,
+    format_date,
+)
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.snapshot import Snapshot, load_message
 
@@ -110,6 +118,23 @@ class Queries:
         row = self.db.execute("SELECT blob FROM messages WHERE id = ?", [message_id]).fetchone()
         return load_message(self.snapshot.objects, Oid(hex=row[0]), message_id) if row else None
 
+    def attachment(self, message_id: str, index: int) -> bytes:
+        """The bytes of one attachment of a message. Raises RelayError if they are not here."""
+        entry = Entry("attachment", self.volume(message_id), message_id, name=str(index))
+        with suppress(ValueError):
+            data = self.snapshot.data(entry, MAX_ATTACHED)
+            if data is not None and len(data) == self.find(message_id).attachments[index].size:
+                return data
+        raise RelayError(
+            "attachment_damaged",
+            f"{entry.path} was changed by hand. Run `pibmo-relay doctor --history --fix`.",
+        )
+
+    def original(self, message_id: str) -> bytes | None:
+        """A message as it came from another site, if it did. Raises ValueError if oversized."""
+        entry = Entry("original", self.volume(message_id), message_id)
+        return self.snapshot.data(entry, MAX_ORIGINAL)
+
     def folder(
         self, owner: str, folder: str, *, unread: bool = False, limit: int = 0
     ) -> list[Listed]:
@@ -144,12 +169,12 @@ class Queries:
         return dict(self.db.execute(query, [message_id, owner]).fetchall())
 
     def thread(self, thread_id: str) -> list[str]:
-        """The ids in a thread, in no particular order."""
+        """The ids in a thread, oldest first."""
         query = (
-            "SELECT id FROM messages WHERE thread = :id AND thread != id "
-            "UNION SELECT id FROM messages WHERE id = :id"
+            "SELECT date, id FROM messages WHERE thread = :id AND thread != id "
+            "UNION SELECT date, id FROM messages WHERE id = :id ORDER BY 1, 2"
         )
-        return [message_id for (message_id,) in self.db.execute(query, {"id": thread_id})]
+        return [message_id for _, message_id in self.db.execute(query, {"id": thread_id})]
 
     def replies(self, message_id: str, role: str | None = None) -> list[Listed]:
         """The direct replies to a message, oldest first, as `role` sees them."""

@@ -7,10 +7,10 @@ from functools import cached_property, lru_cache
 
 import pygit2
 
-from pibmo_relay.model import layout
+from pibmo_relay.model import gate, layout
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.layout import Entry
-from pibmo_relay.model.message import MAX_FILE, Message, decode
+from pibmo_relay.model.message import MAX_ATTACHMENTS, MAX_FILE, Message, decode
 from pibmo_relay.model.roster import MAX_ROSTER, Roster, build_roster, parse_roster
 from pibmo_relay.store.objects import Objects, Oid
 
@@ -19,8 +19,7 @@ _parse_roster = lru_cache(maxsize=8)(parse_roster)
 
 def load_message(objects: Objects, content: bytes | Oid, message_id: str) -> Message:
     """The message in a file. Raises ValueError if it is malformed, or is another message."""
-    data = content if isinstance(content, bytes) else objects.read(content, MAX_FILE)
-    message = decode(data.decode("utf-8-sig"))
+    message = decode(objects.read(content, MAX_FILE).decode("utf-8-sig"))
     if message.id != message_id:
         raise ValueError("its id header does not match its name")
     return message
@@ -77,8 +76,23 @@ class Snapshot:
             return "(too long to be a version)"
         return None if data is None else data.decode("utf-8-sig", "replace").strip()
 
+    @property
+    def features(self) -> frozenset[str] | None:
+        """What the gate requires of a reader. None while it is closed, as in formats 2 and 3."""
+        return gate.required_features(self.version)
+
+    @property
+    def allows_format_4(self) -> bool:
+        """Whether the gate is open, or may open with no `upgrade`."""
+        return self.features is not None or self.blob(layout.AUTO_UPGRADE_FILE) is not None
+
+    def features_held(self) -> frozenset[str]:
+        """The features that the folders give away, for when the version file is gone."""
+        folders = {"attachments": "attachments", "bound": "bound-volumes"}
+        return frozenset(feature for path, feature in folders.items() if self.folder(path))
+
     def check_version(self, where: str) -> None:
-        if self.version not in (layout.FLAT_VERSION, layout.VOLUMES_VERSION):
+        if not gate.is_known(self.version):
             raise RelayError(
                 "unknown_version",
                 f"{where} has the format {self.version!r}, which this pibmo-relay does not know. "
@@ -143,6 +157,35 @@ class Snapshot:
         folders = ((v, self.folder(f"{layout.volume_root(v)}mail")) for v in self.volumes)
         return [(volume, folder) for volume, folder in folders if folder is not None]
 
+    def content(self, entry: Entry) -> bytes | Oid | None:
+        """What an entry holds, as bytes or a blob's id. None if it is not here."""
+        return self.blob(entry.path)
+
+    def has(self, entry: Entry) -> bool:
+        return self.content(entry) is not None
+
+    def data(self, entry: Entry, limit: int) -> bytes | None:
+        """An entry's bytes. Raises ValueError if they are over `limit`."""
+        content = self.content(entry)
+        return None if content is None else self.objects.read(content, limit)
+
+    def message(self, volume: int, message_id: str) -> Message | None:
+        """A message, unless it is missing or malformed."""
+        content = self.content(Entry("message", volume, message_id))
+        try:
+            return None if content is None else load_message(self.objects, content, message_id)
+        except ValueError:
+            return None
+
+    def attachments(self, volume: int, message_id: str) -> list[Entry]:
+        """The attachments that are here for a message, whatever its header lists."""
+        if self.folder(f"attachments/{volume:04d}") is None:
+            return []
+        entries = (
+            Entry("attachment", volume, message_id, name=str(n)) for n in range(MAX_ATTACHMENTS)
+        )
+        return [entry for entry in entries if self.has(entry)]
+
     def is_purged(self, message_id: str) -> bool:
         return self.blob(Entry("tombstone", 0, message_id).path) is not None
 
@@ -157,6 +200,7 @@ class Snapshot:
         root = layout.volume_root(volume)
         roles = self.names(f"{root}roles")
         entries = [Entry("message", volume, message_id), Entry("original", volume, message_id)]
+        entries += self.attachments(volume, message_id)
         for box in ("inbox", "sent"):
             entries += [Entry("pointer", volume, message_id, role, box) for role in roles]
         for owner in roles + self.names(f"{root}peers"):

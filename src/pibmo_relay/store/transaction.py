@@ -4,24 +4,25 @@ New writes and replayed ones go through the same rules, and each rule skips what
 there. So replay is idempotent, and "is this on the branch?" means "would replay do nothing?".
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from pibmo_relay.model import layout
+from pibmo_relay.model import gate, layout
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.layout import Entry
 from pibmo_relay.model.message import (
     MAX_ORIGINAL,
     Header,
     Message,
+    attachment_entries,
     encode,
     encode_pointer,
     pointers,
 )
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.model.roster_merge import merge_rosters
-from pibmo_relay.store.changes import Add, Change, Drop, MergeRoster, Put, Restore
+from pibmo_relay.store.changes import Add, Change, Drop, MergeRoster, OpenGate, Put, Restore
 from pibmo_relay.store.commits import write_commit
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.snapshot import Snapshot, holds_pointer, load_message
@@ -42,6 +43,8 @@ class Transaction:
         self.conflicts: list[Add] = []
         self.roster_clashes: list[str] = []
         self._roster: Roster | None = None
+        self._features = snapshot.features
+        self._offered: dict[tuple[str, str], bytes | Oid] = {}
         self._volumes: dict[str, int] = {}
         self._messages: dict[str, Message] = {}
         self._stamps: dict[tuple[str, str, str], str] = {}
@@ -52,28 +55,46 @@ class Transaction:
     def roster(self) -> Roster:
         return self._roster or self.snapshot.roster
 
+    def require(self, feature: gate.Feature) -> None:
+        """Open the gate for `feature`. Raises RelayError if this store needs `upgrade` first."""
+        self._check_allows(feature)
+        self.apply([OpenGate(frozenset([feature]))])
+
+    @property
+    def allows_format_4(self) -> bool:
+        """As `Snapshot.allows_format_4`, counting this transaction's own changes."""
+        return self._features is not None or self._exists(layout.AUTO_UPGRADE_FILE)
+
     def check(self, message: Message) -> bytes:
         """The file that `add_message` would add. Raises RelayError if it would refuse."""
         if not layout.is_random(message.id) and self.is_purged(message.id):
             raise RelayError("purged", f"The message {message.id} was purged; it cannot come back.")
+        if message.attachments:
+            self._check_allows("attachments")
         return encode(message)
 
-    def add_message(self, message: Message, attachment: bytes | None = None) -> Message:
-        """Add a message with its pointers, and `attachment` as its original in transit.
+    def add_message(
+        self, message: Message, original: bytes | None = None, attached: Sequence[bytes] = ()
+    ) -> Message:
+        """Add a message with its pointers, the bytes of its attachments and its `original`.
 
         If its id is already in the store, only missing pointers are added and the stored
         message comes back. Raises RelayError, having changed nothing, if it cannot be stored.
         """
         data = self.check(message)
-        if attachment is not None and len(attachment) > MAX_ORIGINAL:
+        assert [len(file) for file in attached] == [size for _, size in message.attachments]
+        if original is not None and len(original) > MAX_ORIGINAL:
             raise RelayError("too_large", "The original message is over the limit of 16 MiB.")
         found = None if layout.is_random(message.id) else self.locate(message.id)
         volume = self._next_volume() if found is None else found
         add = Add(Entry("message", volume, message.id), data)
+        if attached:
+            self.require("attachments")
         self.asked.append(add)
         stored = self._put_message(add, message, found)
-        if attachment is not None:
-            self.apply([Add(Entry("original", volume, message.id), attachment)])
+        self.apply(map(Add, attachment_entries(message, volume), attached))
+        if original is not None:
+            self.apply([Add(Entry("original", volume, message.id), original)])
         return stored
 
     def point(self, role: str, message: Header) -> None:
@@ -93,9 +114,12 @@ class Transaction:
         # A repeat still owes the first marker, which may be only queued.
         earlier = self._earliest(entry)
         # A marker is not on the branch until its message is.
-        message = Entry("message", found, message_id)
-        if blob := self.snapshot.blob(message.path):
-            self.asked.append(Add(message, blob))
+        for file in (
+            Entry("message", found, message_id),
+            *self.snapshot.attachments(found, message_id),
+        ):
+            if content := self.snapshot.content(file):
+                self.asked.append(Add(file, content))
         self.apply([Add(entry._replace(stamp=earlier or entry.stamp), b"")])
         return not earlier
 
@@ -109,7 +133,14 @@ class Transaction:
         self.apply([Add(Entry("tombstone", 0, message_id), b"")])
 
     def apply(self, changes: Iterable[Change]) -> "Transaction":
-        """Replay `changes`, passing over what is malformed, superseded or already there."""
+        """Replay `changes`, passing over what is malformed, superseded or already there.
+
+        A message lands only if all of its attachments come with it, in any order.
+        """
+        changes = list(changes)
+        for change in changes:
+            if isinstance(change, Add) and change.entry.kind == "attachment":
+                self._offered[change.entry.id, change.entry.name] = change.content
         for change in changes:
             self.asked.append(change)
             match change:
@@ -132,6 +163,8 @@ class Transaction:
                 case Put(path, content):
                     if not self._exists(path):
                         self._edit(change, path, content)
+                case OpenGate():
+                    self._open_gate(change)
         return self
 
     def locate(self, message_id: str, first: int = 0, *, everywhere: bool = True) -> int | None:
@@ -147,24 +180,54 @@ class Transaction:
 
     def write(self, summary: str) -> Oid:
         """Write the commit and return its id. No ref moves."""
-        in_volumes = self.snapshot.volumes[-1] > 0 or any(self._volumes.values())
-        version = layout.VOLUMES_VERSION if in_volumes else layout.FLAT_VERSION
-        restored = layout.VERSION_FILE in self.files and version == layout.FLAT_VERSION
-        if not restored and self.snapshot.version not in (version, layout.VOLUMES_VERSION):
-            self.files[layout.VERSION_FILE] = f"{version}\n".encode()
         snapshot = self.snapshot
+        if (version := self._version()) != snapshot.version:
+            self.files[layout.VERSION_FILE] = f"{version}\n".encode()
         return write_commit(
             snapshot.objects, snapshot.commit, self.files, [*self._authors], summary
         )
+
+    def _version(self) -> str:
+        """The oldest format that can hold the result. A store never goes back to an older one."""
+        # The clone that puts back a deleted version file may never have seen the gate open.
+        last = next((past.version for past in self.snapshot.history() if past.version), None)
+        gates = [g for g in (self._features, gate.required_features(last)) if g is not None]
+        if self.snapshot.version is None and (held := self.snapshot.features_held()):
+            gates.append(held)
+        if gates:
+            return gate.gated_version(frozenset().union(*gates))
+        in_volumes = self.snapshot.volumes[-1] > 0 or any(self._volumes.values())
+        if in_volumes or last == layout.VOLUMES_VERSION:
+            return layout.VOLUMES_VERSION
+        return layout.FLAT_VERSION
 
     def _replay_message(self, add: Add) -> None:
         try:
             message = load_message(self.snapshot.objects, add.content, add.entry.id)
         except ValueError:
             return
-        stored = self._put_message(add, message, self._find(add))
-        if replace(stored, date=message.date) != message:
+        found = self._find(add)
+        attached = [
+            Add(entry, content, add.lost)
+            for entry, (_, size) in zip(
+                attachment_entries(message, add.entry.volume), message.attachments, strict=True
+            )
+            if (content := self._offered.get((entry.id, entry.name))) is not None
+            and self.snapshot.objects.size(content) == size
+        ]
+        if found is None and message.attachments:
+            # Of mail that the branch has lost, whatever is left is better than nothing.
+            if len(attached) < len(message.attachments) and not add.lost:
+                return
+            self._open_gate(OpenGate(frozenset(["attachments"])))
+        stored = self._put_message(add, message, found)
+        # A keyed broadcast is one message, though two clones knew different rosters.
+        to = stored.to if layout.is_random(message.id) else message.to
+        if replace(stored, date=message.date, to=to) != message:
             self.conflicts.append(add)
+        elif found is None:
+            for file in attached:
+                self._add_beside_message(file)
 
     def _put_message(self, add: Add, message: Message, found: int | None) -> Message:
         """Add `message` unless it was `found`, and any missing pointers. Returns the stored one."""
@@ -197,7 +260,7 @@ class Transaction:
             return
         # The same keyed message can be in different volumes on different clones.
         entry = add.entry._replace(volume=volume)
-        if self._exists(entry.path) or not self._is_sound(add):
+        if self._exists(entry.path) or not self._is_sound(add, volume):
             return
         if entry.kind == "marker":
             if (self._earliest(entry) or "~") <= entry.stamp:
@@ -217,6 +280,16 @@ class Transaction:
             if add not in self.applied:
                 self.applied.append(add)
 
+    def _check_allows(self, feature: gate.Feature) -> None:
+        if not self.allows_format_4:
+            raise gate.needs_upgrade(feature)
+
+    def _open_gate(self, change: OpenGate) -> None:
+        features = change.features | (self._features or frozenset())
+        if features != self._features:
+            self._features = features
+            self._edit(change, layout.VERSION_FILE, f"{gate.gated_version(features)}\n".encode())
+
     def _merge_roster(self, change: MergeRoster) -> None:
         theirs = self._roster or self.snapshot.last_sound_roster
         merged = change.ours
@@ -232,10 +305,16 @@ class Transaction:
         everywhere = add.lost or not layout.is_random(entry.id)
         return self.locate(entry.id, entry.volume, everywhere=everywhere)
 
-    def _is_sound(self, add: Add) -> bool:
+    def _is_sound(self, add: Add, volume: int) -> bool:
+        objects = self.snapshot.objects
+        if add.entry.kind == "attachment":
+            message = self._messages.get(add.entry.id) or self.snapshot.message(
+                volume, add.entry.id
+            )
+            listed = message.attachments[int(add.entry.name) :] if message else ()
+            return bool(listed) and listed[0].size == objects.size(add.content)
         if isinstance(add.content, bytes):
             return True
-        objects = self.snapshot.objects
         if add.entry.kind == "pointer":
             return holds_pointer(objects, add.content, add.entry.id)
         return objects.size(add.content) <= (MAX_ORIGINAL if add.entry.kind == "original" else 0)
@@ -253,7 +332,7 @@ class Transaction:
     def _next_volume(self) -> int:
         newest = self.snapshot.volumes[-1]
         volume, filled = self._filling or (newest, self.snapshot.message_count(newest))
-        if filled >= layout.VOLUME_SIZE:
+        if filled >= self.snapshot.objects.volume_size:
             volume, filled = volume + 1, 0
         self._filling = (volume, filled + 1)
         return volume
