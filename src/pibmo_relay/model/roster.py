@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ _BAD_REF = r"^$|^[-+/.]|[/.]$|^@$|^HEAD$|\.\.|//|/\.|@\{|\.lock(/|$)|[\x00-\x20\
 
 
 class Member(NamedTuple):
-    """One seat. Any status but `active` and `planned` makes it unaddressable."""
+    """One role of the team. Any status but `active` and `planned` makes it unaddressable."""
 
     role: str
     persona: str = ""
@@ -35,6 +36,7 @@ class Member(NamedTuple):
     kind: str = "agent"
     os_user: str | None = None
     checkout_path: str | None = None
+    groups: tuple[str, ...] = ()
 
     @property
     def addressable(self) -> bool:
@@ -79,6 +81,15 @@ class Roster:
     @cached_property
     def addressable(self) -> tuple[str, ...]:
         return tuple(role for role, member in self.members.items() if member.addressable)
+
+    @cached_property
+    def groups(self) -> dict[str, tuple[str, ...]]:
+        """Each group that any member is in, with its addressable members."""
+        names = sorted({name for member in self.members.values() for name in member.groups})
+        return {
+            name: tuple(role for role in self.addressable if name in self.members[role].groups)
+            for name in names
+        }
 
     @property
     def problems(self) -> list[str]:
@@ -127,6 +138,26 @@ class Roster:
         if not member.addressable:
             raise RelayError("unknown_role", member.problem or f"{role!r} is retired.")
 
+    def expand(self, addresses: Iterable[str], sender: str) -> tuple[str, ...]:
+        """`addresses`, once each, with every `@group` replaced by its members but the sender."""
+        found: list[str] = []
+        for address in addresses:
+            found += self._others_in(address, sender) if is_group(address) else [address]
+        return tuple(dict.fromkeys(found))
+
+    def _others_in(self, group: str, sender: str) -> list[str]:
+        if group[1:] not in self.groups:
+            hint = suggestion(group, [f"@{name}" for name in self.groups])
+            raise RelayError(
+                "unknown_group",
+                f"Unknown group {group[:70]!r}."
+                + (hint or " Make one with `pibmo-relay member add ROLE --group NAME`."),
+            )
+        others = [role for role in self.groups[group[1:]] if role != sender]
+        if not others:
+            raise RelayError("empty_group", f"The group {group!r} has nobody else to send to.")
+        return others
+
     def check_recipient(self, address: str, sender: str) -> None:
         member = self.members.get(address)
         if (member and member.addressable) or self.speaks_to(sender, address):
@@ -147,6 +178,10 @@ class Roster:
             "unknown_recipient",
             f"Unknown recipient address {address!r} (not in roster allowlist).{hint}",
         )
+
+
+def is_group(address: str) -> bool:
+    return address.startswith("@")
 
 
 def parse_roster(data: bytes, name: str = "team.json", *, strict: bool = False) -> Roster:
@@ -202,9 +237,10 @@ def _members(entries: Any, strict: bool) -> dict[str, Member]:
         given = _object(entry, where, Member._fields, strict)
         fields = {key: given[key] for key in Member._fields if given.get(key) is not None}
         _expect("role" in fields, f"{where} has no 'role'.")
+        groups = fields.pop("groups", [])
         for key, value in fields.items():
             _expect(isinstance(value, str), f"{key!r} of {where} must be a string.")
-        member = Member(**fields)
+        member = Member(**fields, groups=_groups(groups, where, strict))
         role = member.role
         _expect(
             re.fullmatch(ROLE, role), f"the role {role!r} must be 1-64 letters, digits, '_' or '-'."
@@ -218,6 +254,18 @@ def _members(entries: Any, strict: bool) -> dict[str, Member]:
         )
         members[role] = member
     return members
+
+
+def _groups(names: Any, where: str, strict: bool) -> tuple[str, ...]:
+    """A committed roster may use the key for something else, since unknown keys are kept."""
+    _expect(isinstance(names, list) or not strict, f"'groups' of {where} must be a list.")
+    groups = []
+    for name in names if isinstance(names, list) else ():
+        if isinstance(name, str) and re.fullmatch(ROLE, name):
+            groups.append(name)
+        elif strict:
+            raise ValueError(f"the group {name!r} must be 1-64 letters, digits, '_' or '-'.")
+    return tuple(dict.fromkeys(groups))
 
 
 def _sites(entries: Any, strict: bool) -> dict[str, Site]:

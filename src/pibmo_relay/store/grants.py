@@ -1,0 +1,130 @@
+"""What this clone knows of its own claims, in `.git/relay/leases/`. None of it is pushed.
+
+`<nonce>.<deadline>.claim` is locked while its caller waits for the verdict. `<nonce>.held` says
+that the caller was told of the grant. `<role>.active` is touched when a holder does something.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pibmo_relay.model.leases import MAX_GENERATION, Claim, Lease, decode_leases, encode_lines
+from pibmo_relay.store.files import read_text, write_atomically
+from pibmo_relay.store.locks import FileLock
+
+if TYPE_CHECKING:
+    from pibmo_relay.store.clone import Store
+
+# A push that was given up may land long after, so its nonce outlives any lease that it could get.
+_CLAIM_KEPT = 2 * 86400
+
+
+@contextmanager
+def claiming(store: "Store", claim: Claim) -> Iterator[None]:
+    """Store a claim's nonce, for a block that must `hold` a grant or `forget` the claim.
+
+    If it does neither, or the process dies, this clone releases whatever the claim was granted.
+    """
+    _folder(store).mkdir(exist_ok=True)
+    with FileLock(_claim_file(store, claim.nonce, claim.deadline)).held(store.patience):
+        yield
+
+
+def forget(store: "Store", claim: Claim) -> None:
+    _claim_file(store, claim.nonce, claim.deadline).unlink(missing_ok=True)
+
+
+def hold(store: "Store", lease: Lease) -> None:
+    write_atomically(_folder(store) / f"{lease.nonce}.held", encode_lines([lease.stored()]))
+    store.touch(f"leases/{lease.holder}.active")
+
+
+def drop(store: "Store", lease: Lease) -> bool:
+    """Stop counting a lease as held here. Of several callers at once, only one gets True."""
+    try:
+        (_folder(store) / f"{lease.nonce}.held").unlink()
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def abandon(store: "Store", lease: Lease) -> None:
+    """Have this clone release a lease with its next push."""
+    _folder(store).mkdir(exist_ok=True)
+    _claim_file(store, lease.nonce, lease.until).touch()
+    drop(store, lease)
+
+
+def held(store: "Store") -> list[Lease]:
+    """The leases that callers here were told of, as they were granted."""
+    files = (_folder(store) / name for name in _names(store, ".held"))
+    return [lease for file in files for lease in decode_leases(read_text(file).encode())]
+
+
+def held_nonces(store: "Store") -> set[str]:
+    return {name.partition(".")[0] for name in _names(store, ".held")}
+
+
+def abandoned(store: "Store", granted: set[str], now: datetime) -> set[str]:
+    """Those of the `granted` nonces that were claimed here by a caller who never heard of it."""
+    found = set()
+    for name in _names(store, ".claim"):
+        nonce, _, deadline = name.removesuffix(".claim").partition(".")
+        lock = FileLock(_folder(store) / name)
+        if nonce not in granted:
+            if not deadline.isdecimal() or int(deadline) + _CLAIM_KEPT < now.timestamp():
+                lock.path.unlink(missing_ok=True)
+        elif lock.try_acquire():
+            lock.release()
+            if (_folder(store) / f"{nonce}.held").exists():
+                lock.path.unlink(missing_ok=True)
+            else:
+                found.add(nonce)
+    return found
+
+
+def note_activity(store: "Store", role: str) -> None:
+    """Record that `role` is at work, if it has held a lease here."""
+    if (_folder(store) / f"{role}.active").exists():
+        store.touch(f"leases/{role}.active")
+
+
+def last_activity(store: "Store", role: str) -> datetime | None:
+    try:
+        return datetime.fromtimestamp((_folder(store) / f"{role}.active").stat().st_mtime, UTC)
+    except FileNotFoundError:
+        return None
+
+
+def highest_seen(store: "Store") -> int:
+    return parse_generation(read_text(_folder(store) / "highest"))
+
+
+def note_generation(store: "Store", generation: int) -> None:
+    if generation > highest_seen(store):
+        with suppress(OSError):  # A full disk must not fail a fetch; the next one tries again.
+            write_atomically(_folder(store) / "highest", b"%d\n" % generation)
+
+
+def parse_generation(text: str) -> int:
+    """0 for anything that is not a generation with room above it."""
+    number = int(text) if text.isascii() and text.isdecimal() and len(text) < 20 else 0
+    return number if number <= MAX_GENERATION >> 1 else 0
+
+
+def _folder(store: "Store") -> Path:
+    return store.state_dir / "leases"
+
+
+def _claim_file(store: "Store", nonce: str, deadline: datetime) -> Path:
+    return _folder(store) / f"{nonce}.{int(deadline.timestamp())}.claim"
+
+
+def _names(store: "Store", suffix: str) -> list[str]:
+    try:
+        return sorted(name for name in os.listdir(_folder(store)) if name.endswith(suffix))
+    except FileNotFoundError:
+        return []
