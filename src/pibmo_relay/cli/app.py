@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from pibmo_relay import __version__
+from pibmo_relay.app.notices import recording
 from pibmo_relay.cli.session import Interrupted, Session
 from pibmo_relay.model.errors import RelayError, TimedOutError
 
@@ -78,7 +79,11 @@ def install_command() -> Command:
 
 def run(command: Command, name: str, arguments: list[str]) -> int:
     """Run a command line and return its exit status. No failure gets out as a traceback."""
-    session = Session()
+    with recording() as call:
+        return _run(Session(call), command, name, arguments)
+
+
+def _run(session: Session, command: Command, name: str, arguments: list[str]) -> int:
     try:
         status = command.main(arguments, name, standalone_mode=False, obj=session)
     except RelayError as error:

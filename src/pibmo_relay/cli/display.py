@@ -11,7 +11,7 @@ from pibmo_relay.model.message import Header, Message
 from pibmo_relay.model.text import inert, inert_block
 
 if TYPE_CHECKING:
-    from pibmo_relay.mailbox.views import Listing
+    from pibmo_relay.app.offline import Listing
 
 
 def styled(text: str, **style: Any) -> str:

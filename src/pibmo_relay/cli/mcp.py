@@ -1,9 +1,12 @@
 """`pibmo-relay mcp`."""
 
+from pathlib import Path
+
 import typer
 
+from pibmo_relay.app.offline import Mailbox
 from pibmo_relay.cli.session import current
-from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.errors import MAYBE_STALE, RelayError, install_advice
 
 
 def mcp(ctx: typer.Context) -> None:
@@ -11,13 +14,18 @@ def mcp(ctx: typer.Context) -> None:
     from importlib.util import find_spec
 
     if find_spec("mcp") is None:
-        raise RelayError(
-            "missing_extra", "The MCP server needs an extra: pip install 'pibmo-relay[mcp]'."
-        )
+        raise RelayError("missing_extra", f"The MCP server needs an extra: {install_advice('mcp')}")
+
+    def settle(mailbox: Mailbox) -> tuple[Path, str]:
+        return mailbox.store.path, mailbox.role(mailbox.who().roster)
+
     # Settled once, so that no later change of roster can turn this agent into another member.
-    store, role = current(ctx).look(
-        lambda mailbox: (mailbox.store.path, mailbox.role(mailbox.who().roster)), offline=True
-    )
+    try:
+        store, role = current(ctx).look(settle, offline=True)
+    except RelayError as error:
+        if error.code not in MAYBE_STALE:
+            raise
+        store, role = current(ctx).look(settle, offline=False)
 
     import trio
 

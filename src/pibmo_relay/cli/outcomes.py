@@ -1,10 +1,10 @@
 """The two endings that many commands share: a write's confirmation, and a message in full."""
 
-import json
+import typer
 
+from pibmo_relay.app.offline import Written
 from pibmo_relay.cli import display
 from pibmo_relay.cli.session import Session
-from pibmo_relay.mailbox.results import Written
 from pibmo_relay.model.message import Message
 
 
@@ -12,10 +12,14 @@ def written(session: Session, outcome: Written, text: str) -> None:
     """A write that is only queued still succeeds: a failure would make an agent send twice."""
     if outcome.delivery == "queued":
         session.notice(f"Committed and queued; `pibmo-relay flush` delivers it. {outcome.reason}")
+    if outcome.delivery == "refused":
+        session.notice(f"Refused. {outcome.reason}")
+        session.result(outcome.as_json(), "")
+        raise typer.Exit(1)
     session.confirm(outcome.as_json(), text)
 
 
 def show_message(session: Session, message: Message) -> None:
     """Raises RelayError if the message could not be printed, so that it is not marked read."""
-    text = json.dumps(message.as_json_with_body()) if session.json else display.whole(message)
+    text = session.as_json(message.as_json_with_body()) if session.json else display.whole(message)
     session.write(text + "\n")

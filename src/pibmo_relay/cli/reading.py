@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from pibmo_relay.app.offline import DEFAULT_LIMIT, FOLDERS, Filters
 from pibmo_relay.cli import display
 from pibmo_relay.cli.options import (
     Limit,
@@ -19,9 +20,7 @@ from pibmo_relay.cli.options import (
     moment,
 )
 from pibmo_relay.cli.session import Session, current
-from pibmo_relay.mailbox.views import DEFAULT_LIMIT, FOLDERS
 from pibmo_relay.model.message import DEFAULT_WAIT, Message
-from pibmo_relay.store.queries import Filters
 
 _FOLDER = typer.Option(metavar="NAME", help=", ".join(FOLDERS), autocompletion=lambda: FOLDERS)
 
@@ -77,7 +76,7 @@ def _read_all(session: Session, offline: bool) -> None:
         session.run(lambda relay: relay.read_all(show=show, offline=offline))
     finally:
         if shown and session.json:
-            session.write(f'], "total": {shown}}}\n')
+            session.write("], " + session.as_json({"total": shown}).removeprefix("{") + "\n")
     if not shown:
         session.result({"messages": [], "total": 0}, "No unread mail.")
 

@@ -6,19 +6,17 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import typer
 
-from pibmo_relay.events import log_to
-from pibmo_relay.locate import find_store
+from pibmo_relay.app.notices import Call, log_to
 from pibmo_relay.model.errors import DamagedError, RelayError
 from pibmo_relay.model.text import inert
 
 if TYPE_CHECKING:
+    from pibmo_relay.app.offline import Mailbox
     from pibmo_relay.app.relay import Relay
-    from pibmo_relay.mailbox.views import Mailbox
 
 T = TypeVar("T")
 
@@ -36,7 +34,8 @@ class Interrupted(Exception):
 class Session:
     """Results go to stdout, and everything else goes to stderr."""
 
-    def __init__(self) -> None:
+    def __init__(self, call: Call) -> None:
+        self.call = call
         self.store: str | None = None
         self.role: str | None = None
         self.json = False
@@ -59,8 +58,7 @@ class Session:
 
     def run(self, work: "Callable[[Relay], Awaitable[T]]", timeout: float | None = None) -> T:
         """Open the relay and run `work` on it. `timeout` bounds each delivery, in seconds."""
-        from pibmo_relay.app.relay import open_relay
-        from pibmo_relay.sync.policy import Policy
+        from pibmo_relay.app.relay import Policy, open_relay
 
         async def opened() -> T:
             async with open_relay(
@@ -77,24 +75,23 @@ class Session:
 
     def look(self, see: "Callable[[Mailbox], T]", offline: bool) -> T:
         """`Relay.view`, without loading an event loop when there is nothing to fetch."""
-        from pibmo_relay.mailbox.views import open_mailbox
-        from pibmo_relay.store.clone import Store
+        from pibmo_relay.app.offline import has_remote, view_offline
 
-        path = Path(find_store(self.store))
-        if offline or not Store(path, self.notice).remotes():
+        if offline or not has_remote(self.store):
             # Damage is mended on the other path, which can fetch.
-            with (
-                suppress(DamagedError),
-                open_mailbox(path, self.role, self.notice, self.progress) as m,
-            ):
-                return see(m)
+            with suppress(DamagedError):
+                return view_offline(self.store, self.role, see, self.notice, self.progress)
         return self.run(lambda relay: relay.view(see, offline=offline))
 
     def result(self, value: object, text: str) -> None:
         """Print the outcome. A reader that has gone away does not turn it into a failure."""
-        if line := json.dumps(value) if self.json else text:
+        if line := self.as_json(value) if self.json else text:
             with suppress(RelayError):
                 self.write(line + "\n")
+
+    def as_json(self, value: object) -> str:
+        """`value`, with the command's `stale` and `notices` so far."""
+        return json.dumps(value | self.call.notes_as_json() if isinstance(value, dict) else value)
 
     def confirm(self, value: object, text: str) -> None:
         """As `result`, for text that only says that the work was done."""

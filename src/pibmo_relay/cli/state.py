@@ -2,20 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from pibmo_relay.app import offline as local
+from pibmo_relay.app.offline import Flushed, Mailbox, Status, Tracked, Who
 from pibmo_relay.cli import display
 from pibmo_relay.cli.options import Offline, PushTimeout
 from pibmo_relay.cli.session import Session, current
-from pibmo_relay.mailbox import status as tracking
-from pibmo_relay.mailbox.status import Status, Tracked
-from pibmo_relay.mailbox.views import Mailbox, Who
 from pibmo_relay.model.text import count, duration, inert
-
-if TYPE_CHECKING:
-    from pibmo_relay.mailbox.results import Flushed
 
 STILL_QUEUED = 75
 
@@ -30,10 +26,10 @@ def status(
     """Show the queue and your open requests. With an ID, show what became of that message."""
     session = current(ctx)
     if message_id is None:
-        found = session.look(tracking.status, offline)
+        found = session.look(local.status, offline)
         session.result(found.as_json(), "\n".join(_status_lines(found)))
     else:
-        tracked = session.look(lambda m: tracking.track(m, message_id), offline)
+        tracked = session.look(lambda m: local.track(m, message_id), offline)
         session.result(tracked.as_json(), "\n".join(_tracked_lines([tracked])))
 
 
@@ -136,7 +132,7 @@ def flush(
     return None
 
 
-def _flushed_lines(done: "Flushed") -> Iterator[str]:
+def _flushed_lines(done: Flushed) -> Iterator[str]:
     if done.delivery == "local":
         yield "flushed  this store has no remote"
     elif done.delivery == "pushed":

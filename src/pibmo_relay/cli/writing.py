@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pibmo_relay.app.offline import Sent
 from pibmo_relay.cli import display
 from pibmo_relay.cli.options import MessageId, PushTimeout, Queue, WaitTimeout, opened
 from pibmo_relay.cli.outcomes import show_message, written
 from pibmo_relay.cli.session import Session, current
-from pibmo_relay.mailbox.results import Sent
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.message import BODILESS, DEFAULT_WAIT, MAX_BODY, PRIORITIES, TYPES
 from pibmo_relay.model.text import count, decode_file, inert

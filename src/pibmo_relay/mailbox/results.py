@@ -6,25 +6,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from pibmo_relay.model.message import Message
+from pibmo_relay.model.results import Noted
 
 if TYPE_CHECKING:
     from pibmo_relay.sites.routes import RouteReport
 
 
 @dataclass(frozen=True)
-class Written:
+class Written(Noted):
     """A write that is on disk in a local commit.
 
     `delivery` is `pushed` once it is on the remote branch, `local` if there is no remote, and
-    otherwise `queued`, with the `reason`. `rounds` counts its own rounds of fetch and push.
+    otherwise `queued`, with the `reason`. It is `refused`, with the `reason`, if what the branch
+    holds has overruled it for good. `rounds` counts its own rounds of fetch and push.
     """
 
-    delivery: Literal["pushed", "queued", "local"]
+    delivery: Literal["pushed", "queued", "local", "refused"]
     reason: str | None
     rounds: int
 
     def as_json(self) -> dict[str, Any]:
-        return {"delivery": self.delivery, **({"reason": self.reason} if self.reason else {})}
+        reason = {"reason": self.reason} if self.reason else {}
+        return {"delivery": self.delivery, **reason, **self.notes_as_json()}
 
 
 @dataclass(frozen=True)
@@ -64,11 +67,12 @@ class Flushed(Written):
 
 
 @dataclass(frozen=True)
-class Rehearsed:
+class Rehearsed(Noted):
     """A dry run: the `files` that it wrote, and how many changes wait for the git remote."""
 
     pending: int
     files: list[Path]
 
     def as_json(self) -> dict[str, Any]:
-        return {"pending": self.pending, "files": [str(path) for path in self.files]}
+        files = [str(path) for path in self.files]
+        return {"pending": self.pending, "files": files, **self.notes_as_json()}

@@ -1,12 +1,14 @@
 """Where things stand: the queue, open requests, and what became of a message."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 from pibmo_relay.mailbox.views import DEFAULT_LIMIT, Mailbox
 from pibmo_relay.model.layout import is_peer, parse_stamp
 from pibmo_relay.model.message import Header, format_date
+from pibmo_relay.model.results import Noted
 from pibmo_relay.store.changes import Add
 from pibmo_relay.store.queries import PeerState, Queries
 
@@ -32,17 +34,20 @@ class Receipt(NamedTuple):
         return {**self._asdict(), "at": self.at and format_date(self.at)}
 
 
-class Tracked(NamedTuple):
+@dataclass(frozen=True)
+class Tracked(Noted):
     """A message and its receipts."""
 
     message: Header
     receipts: list[Receipt]
 
     def as_json(self) -> dict[str, Any]:
-        return {**self.message.as_json(), "recipients": [r.as_json() for r in self.receipts]}
+        recipients = [receipt.as_json() for receipt in self.receipts]
+        return {**self.message.as_json(), "recipients": recipients, **self.notes_as_json()}
 
 
-class Status(NamedTuple):
+@dataclass(frozen=True)
+class Status(Noted):
     """This clone's backlog and this member's open business. Lists hold the newest 50 at most.
 
     `pending` counts all unpushed changes, and `queued` lists the messages among them.
@@ -62,11 +67,12 @@ class Status(NamedTuple):
 
     def as_json(self) -> dict[str, Any]:
         return {
-            **self._asdict(),
+            **{field.name: getattr(self, field.name) for field in fields(self)},
             "queued": [message.as_json() for message in self.queued],
             "unanswered": [tracked.as_json() for tracked in self.unanswered],
             "peer_mail": [tracked.as_json() for tracked in self.peer_mail],
             "tasks": [vars(task) for task in self.tasks],
+            **self.notes_as_json(),
         }
 
 
@@ -99,16 +105,11 @@ def receipts(mailbox: Mailbox, q: Queries, message: Header) -> Tracked:
     return Tracked(message, found)
 
 
-def status(mailbox: Mailbox) -> Status:
+def status(mailbox: Mailbox, tasks: Sequence["Task"] = ()) -> Status:
     store, who = mailbox.store, mailbox.who()
     role = mailbox.viewer(who.roster)
     pending = store.queued() if who.upstream else []
     unsent = [c.entry.id for c in pending if isinstance(c, Add) and c.entry.kind == "message"]
-    tasks: Sequence[Task] = ()
-    if who.roster.sites:
-        from pibmo_relay.sites.tasks import find_tasks
-
-        tasks = find_tasks(store)
 
     def ask(q: Queries) -> Status:
         waiting = q.folder(role or "", "waiting", limit=DEFAULT_LIMIT)

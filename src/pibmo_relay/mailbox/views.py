@@ -5,15 +5,17 @@ trio is not imported, so that a command that stays offline does not pay for load
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pibmo_relay.model.banner import BANNER_LINES, banner
 from pibmo_relay.model.errors import RelayError, check_choice, suggestion
 from pibmo_relay.model.identity import Identity, resolve_identity
 from pibmo_relay.model.message import TYPES, Message
+from pibmo_relay.model.results import Noted
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.model.threads import thread_order
 from pibmo_relay.store.adopt import open_store, uncommitted_roster_edit
@@ -23,21 +25,23 @@ from pibmo_relay.store.index import Index, Progress, no_progress
 from pibmo_relay.store.queries import Filters, Listed, Queries
 from pibmo_relay.store.upkeep import tidy
 
+T = TypeVar("T")
+
 FOLDERS = ("inbox", "archive", "sent")
 DEFAULT_LIMIT = 50
 _MAX_QUERY = 1000
 
 
-class Listing(NamedTuple):
+@dataclass(frozen=True)
+class Listing(Noted):
     """Some messages, out of `total`. `stale` says why they may be out of date, if they may."""
 
     messages: list[Listed]
     total: int
-    stale: str | None = None
 
     def as_json(self) -> dict[str, Any]:
-        stale = {"stale": self.stale} if self.stale else {}
-        return {"messages": [m.as_json() for m in self.messages], "total": self.total, **stale}
+        messages = [item.as_json() for item in self.messages]
+        return {"messages": messages, "total": self.total, **self.notes_as_json()}
 
 
 class Unread(NamedTuple):
@@ -62,7 +66,8 @@ class Opened(NamedTuple):
     unread: bool
 
 
-class Who(NamedTuple):
+@dataclass(frozen=True)
+class Who(Noted):
     """The store, its roster, and which member this session is. `upstream` is None if local."""
 
     store: Path
@@ -90,6 +95,7 @@ class Who(NamedTuple):
             "members": [member._asdict() for member in self.roster.members.values()],
             "sites": self.roster.data.get("sites", {}),
             "problems": self.problems,
+            **self.notes_as_json(),
         }
 
 
@@ -113,6 +119,18 @@ class Mailbox:
             )
         if (identity := self.identity(roster)) and identity.mismatch:
             self.store.notify(identity.mismatch)
+
+    def look(self, see: Callable[["Mailbox"], T]) -> T:
+        """Call `see`. A member who can get no mail is told so, or its inbox would only seem quiet."""
+        roster = self.store.snapshot().roster
+        identity = self.identity(roster)
+        if identity and (member := roster.members.get(identity.role)) and not member.addressable:
+            self.store.notify(
+                member.problem
+                or f"You are {member.role!r}, who is retired, and can neither send nor get mail. "
+                f"`pibmo-relay member add {member.role}` brings a member back."
+            )
+        return see(self)
 
     def identity(self, roster: Roster) -> Identity | None:
         if self._resolved is None or self._resolved[0] is not roster:
@@ -146,13 +164,19 @@ class Mailbox:
         role, shown = self.role(self.store.snapshot().roster), [m.message for m in listing.messages]
         return Unread(listing, banner(role, shown, listing.total, command))
 
-    def open(self, message_id: str) -> Opened:
-        """Any message in the store, by its id or a unique prefix."""
+    def open(self, message_ids: Sequence[str]) -> list[Opened]:
+        """Any messages in the store, by their ids or unique prefixes, once each."""
 
-        def ask(q: Queries) -> Opened:
-            role, message = self.role(q.snapshot.roster), q.find(message_id)
-            unread = not q.folders_of(message.id, role).get("inbox", True)
-            return Opened(message, Located(message.id, q.volume(message.id)), unread)
+        def ask(q: Queries) -> list[Opened]:
+            role = self.role(q.snapshot.roster)
+            return [
+                Opened(
+                    q.find(one),
+                    Located(one, q.volume(one)),
+                    not q.folders_of(one, role).get("inbox", True),
+                )
+                for one in dict.fromkeys(map(q.resolve, message_ids))
+            ]
 
         return self.index.query(ask)
 
@@ -187,6 +211,18 @@ class Mailbox:
         def ask(q: Queries) -> list[Message]:
             ids = q.thread(q.find(message_id).thread)
             return thread_order(message for one in ids if (message := q.message(one)))
+
+        return self.index.query(ask)
+
+    def replies_to(self, message_id: str) -> Listing:
+        """The answers to a message, oldest first. Its sender's own follow-ups are not answers."""
+
+        def ask(q: Queries) -> Listing:
+            parent = q.find(message_id)
+            replies = q.replies(parent.id, self.viewer(q.snapshot.roster))
+            answers = [reply for reply in replies if reply.message.sender in parent.recipients]
+            answers = answers or [r for r in replies if r.message.sender != parent.sender]
+            return Listing(answers, len(answers))
 
         return self.index.query(ask)
 

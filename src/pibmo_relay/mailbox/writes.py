@@ -5,26 +5,25 @@ from datetime import datetime
 
 from pibmo_relay.mailbox.views import Located, Mailbox
 from pibmo_relay.model.batch import line_error
+from pibmo_relay.model.clock import Clock
 from pibmo_relay.model.compose import (
     TICK,
     Draft,
     address_broadcast,
     address_reply,
     compose,
-    leaves_site,
 )
 from pibmo_relay.model.errors import DamagedError, RelayError
 from pibmo_relay.model.layout import Entry
 from pibmo_relay.model.message import Header, Message
 from pibmo_relay.store.transaction import Transaction
 
-Clock = Callable[[], datetime]
-
 
 class Writer:
     """One session's writes. Its messages get strictly rising dates, so their order is stable."""
 
-    def __init__(self, mailbox: Mailbox, clock: Clock) -> None:
+    def __init__(self, mailbox: Mailbox, clock: Clock, screen: Callable[[Message], None]) -> None:
+        self._screen = screen
         self._mailbox = mailbox
         self._clock = clock
         self._last: datetime | None = None
@@ -72,8 +71,5 @@ class Writer:
         now = self._clock()
         self._last = now if self._last is None else max(now, self._last + TICK)
         message = compose(draft, self._sender(tx, draft), tx.roster, self._last, parent)
-        if leaves_site(message):
-            from pibmo_relay.sites.secrets import screen
-
-            screen(message, self._mailbox.store)
+        self._screen(message)
         return message

@@ -6,8 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from typing import Any
 
-from pibmo_relay.mailbox.status import Tracked
-from pibmo_relay.mailbox.views import Listing
+from pibmo_relay.app.offline import Listing, Tracked
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.message import MAX_SUBJECT, Header, Message
 from pibmo_relay.model.text import inert

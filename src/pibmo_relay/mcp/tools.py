@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 import trio
 from pydantic import Field
 
-from pibmo_relay.app.relay import Content, Relay
-from pibmo_relay.mailbox.results import Sent
+from pibmo_relay.app.offline import Filters, Sent
+from pibmo_relay.app.relay import Content, Policy, Relay
 from pibmo_relay.mcp.results import (
     BUDGET,
     Json,
@@ -24,8 +24,6 @@ from pibmo_relay.mcp.results import (
 from pibmo_relay.model.errors import RelayError, TimedOutError
 from pibmo_relay.model.layout import parse_date
 from pibmo_relay.model.text import inert
-from pibmo_relay.store.queries import Filters
-from pibmo_relay.sync.policy import Policy
 
 # Codex ends a call after 60 s. The longest one is a question: until MAX_WAIT for the reply, with
 # a fetch before the wait, then a fetch and a delivery to mark the reply read.

@@ -1,9 +1,17 @@
 """The errors that callers are meant to handle."""
 
+import sys
 from collections.abc import Iterable
 
+from pibmo_relay.model.results import Noted
 
-class RelayError(Exception):
+# Refusals that may only mean that this clone has not fetched yet.
+MAYBE_STALE = ("unknown_recipient", "unknown_role", "no_role", "no_roster", "not_found")
+
+EXTRAS = {"mcp": ["mcp>=2.4,<3"], "sites": ["cryptography>=46", "httpx>=0.28"]}
+
+
+class RelayError(Exception, Noted):
     """A refusal or a failure, said in one line.
 
     `code` is a stable name for programs. `message` gives the cause, and the next step if there
@@ -48,6 +56,24 @@ class TimedOutError(RelayError):
 
     def as_json(self) -> dict[str, str]:
         return super().as_json() | ({"reply_to": self.reply_to} if self.reply_to else {})
+
+
+def install_advice(extra: str) -> str:
+    """A shell command that adds what one of this package's extras needs to this very Python.
+
+    It names the dependencies, since the package's own name on an index may be someone else's.
+    """
+    import shlex
+    from importlib.util import find_spec
+
+    # uv and pipx make environments with no pip in them.
+    if find_spec("pip"):
+        installer = [sys.executable, "-m", "pip", "install"]
+    elif "pipx" in sys.prefix:
+        installer = ["pipx", "inject", "pibmo-relay"]
+    else:
+        installer = ["uv", "pip", "install", "--python", sys.executable]
+    return shlex.join([*installer, *EXTRAS[extra]])
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:

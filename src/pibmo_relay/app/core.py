@@ -1,0 +1,91 @@
+"""What all use cases stand on: one replica, one member's view of it, and a call's notices."""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from pibmo_relay.app.notices import Notifier, recording
+from pibmo_relay.mailbox.views import Mailbox
+from pibmo_relay.mailbox.writes import Writer
+from pibmo_relay.model.errors import MAYBE_STALE, RelayError
+from pibmo_relay.model.text import duration
+from pibmo_relay.sync.committer import Plan
+from pibmo_relay.sync.replica import Delivery, Replica
+
+T = TypeVar("T")
+P = ParamSpec("P")
+C = TypeVar("C", bound="Core")
+
+
+def use_case(
+    method: Callable[Concatenate[C, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[C, P], Coroutine[Any, Any, T]]:
+    """Give each call notices of its own, and put them on its result or its RelayError."""
+
+    @wraps(method)
+    async def called(self: C, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with recording() as call:
+            while self._opening:
+                self._notifier.attach(self._opening.pop(0))
+            self._notifier.show_stored()
+            return call.stamp(await method(self, *args, **kwargs))
+
+    return called
+
+
+class Core:
+    """`opening` holds the notices from opening the store, which go with the first result."""
+
+    def __init__(
+        self,
+        replica: Replica,
+        mailbox: Mailbox,
+        writer: Writer,
+        notifier: Notifier,
+        opening: list[str],
+    ) -> None:
+        self.replica = replica
+        self.stats = replica.stats
+        self._mailbox = mailbox
+        self._writer = writer
+        self._notifier = notifier
+        self._opening = opening
+
+    @use_case
+    async def view(self, look: Callable[[Mailbox], T], *, offline: bool = False) -> T:
+        """Fetch, then call `look` on the local copy. If the fetch fails, a notice says so."""
+        await self._refresh(offline)
+        return await self._look(look)
+
+    async def _look(self, look: Callable[[Mailbox], T]) -> T:
+        return await self.replica.call(lambda: self._mailbox.look(look))
+
+    async def _write(self, plan: Plan[T], queue: bool) -> tuple[T, Delivery]:
+        value, owed = await self._knowing_the_latest(
+            lambda: self.replica.commit(plan), offline=queue
+        )
+        return value, await self.replica.deliver(owed, offline=queue)
+
+    async def _knowing_the_latest(self, attempt: Callable[[], Awaitable[T]], *, offline: bool) -> T:
+        """Before refusing an unknown name or id, fetch and try once more."""
+        try:
+            return await attempt()
+        except RelayError as error:
+            if offline or error.code not in MAYBE_STALE:
+                raise
+            if failure := await self.replica.fetch():
+                error.message += f" This clone may be out of date: {failure}"
+                raise
+        return await attempt()
+
+    async def _refresh(self, offline: bool) -> str | None:
+        """Fetch. If that fails, the call is stale, and this returns why."""
+        failure = None if offline else await self.replica.fetch()
+        if failure:
+            self._say_stale(failure)
+        return failure
+
+    def _say_stale(self, failure: str) -> None:
+        age = self.replica.store.age("fetched")
+        when = "has never been fetched" if age is None else f"was fetched {duration(age)} ago"
+        self._notifier.stale(f"Could not fetch, so this is the local copy, which {when}. {failure}")

@@ -1,0 +1,59 @@
+"""Delivering what is queued: to the git remote, and beside it over the routes to other sites."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import trio
+
+from pibmo_relay.app.core import Core, use_case
+from pibmo_relay.mailbox.results import Flushed, Rehearsed
+from pibmo_relay.store.adopt import adopt_head
+from pibmo_relay.sync.nursery import plain_nursery
+from pibmo_relay.sync.replica import Delivery
+
+if TYPE_CHECKING:
+    from pibmo_relay.sites.routes import RouteReport
+
+
+class Flushing(Core):
+    @use_case
+    async def flush(self, *, timeout: float | None = None) -> Flushed:
+        """Fetch, and deliver everything queued: other members' parked mail and other sites' too.
+
+        Each of its steps gets `timeout` seconds.
+        """
+        replica, store = self.replica, self.replica.store
+        timeout = replica.policy.timeout if timeout is None else timeout
+        await replica.call(lambda: adopt_head(store))
+        delivery = Delivery("queued")
+        routes: list[RouteReport] = []
+        synced = trio.Event()
+
+        async def sync() -> None:
+            nonlocal delivery
+            delivery = await replica.deliver(None, timeout)
+            synced.set()
+
+        async with plain_nursery() as nursery:
+            nursery.start_soon(sync)
+            # Routes want other members' mail and receipts first, but wait little for the remote.
+            with trio.move_on_after(min(replica.policy.read_timeout, timeout / 4)):
+                await synced.wait()
+            if await replica.call(lambda: bool(store.snapshot().roster.sites)):
+                from pibmo_relay.sites.routes import carry
+
+                routes = await carry(replica, timeout=timeout)
+        if routes and delivery.state == "pushed" and (progress := await replica.call(store.queued)):
+            delivery = await replica.deliver(progress, timeout)
+        pending = len(await replica.call(store.queued)) if delivery.state == "queued" else 0
+        return Flushed(*delivery, pending + sum(route.pending for route in routes), routes)
+
+    @use_case
+    async def dry_run(self, folder: str | os.PathLike[str]) -> Rehearsed:
+        """Write under `folder` exactly what a flush would send to other sites, and nothing else."""
+        from pibmo_relay.sites.routes import dry_run
+
+        store = self.replica.store
+        pending = await self.replica.call(lambda: len(store.queued()) if store.remotes() else 0)
+        return Rehearsed(pending, await dry_run(self.replica, Path(folder)))

@@ -1,0 +1,71 @@
+"""Reading the local copy with no event loop, and the types that such reads give.
+
+Nothing here imports trio, so that a command that stays offline does not pay for loading it.
+"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from pibmo_relay.app.notices import Notifier, recording
+from pibmo_relay.locate import find_store
+from pibmo_relay.mailbox import status as tracking
+from pibmo_relay.mailbox.results import Flushed, Sent, Written
+from pibmo_relay.mailbox.status import Status, Tracked, track
+from pibmo_relay.mailbox.views import DEFAULT_LIMIT, FOLDERS, Listing, Mailbox, Who, open_mailbox
+from pibmo_relay.store.clone import Notify, Store
+from pibmo_relay.store.index import Progress, no_progress
+from pibmo_relay.store.queries import Filters
+
+__all__ = [
+    "DEFAULT_LIMIT",
+    "FOLDERS",
+    "Filters",
+    "Flushed",
+    "Listing",
+    "Mailbox",
+    "Sent",
+    "Status",
+    "Tracked",
+    "Who",
+    "Written",
+    "has_remote",
+    "status",
+    "track",
+    "view_offline",
+]
+
+T = TypeVar("T")
+Location = str | os.PathLike[str] | None
+
+
+def has_remote(store: Location) -> bool:
+    """Raises RelayError if `store` is not a repository."""
+    return bool(Store(Path(find_store(store)), lambda _: None).remotes())
+
+
+def view_offline(
+    store: Location,
+    role: str | None,
+    look: Callable[[Mailbox], T],
+    on_notice: Notify | None = None,
+    progress: Progress = no_progress,
+) -> T:
+    """As `Relay.view(look, offline=True)`, except that damaged objects raise DamagedError."""
+    path = Path(find_store(store))
+    notifier = Notifier(path, on_notice)
+    with recording() as call:
+        with open_mailbox(path, role, notifier, progress) as mailbox:
+            notifier.show_stored()
+            seen = mailbox.look(look)
+        return call.stamp(seen)
+
+
+def status(mailbox: Mailbox) -> Status:
+    """Where this member's mail stands, with the task files of this machine's vaults."""
+    if not mailbox.store.snapshot().roster.sites:
+        return tracking.status(mailbox)
+    from pibmo_relay.sites.tasks import find_tasks
+
+    return tracking.status(mailbox, find_tasks(mailbox.store))

@@ -1,0 +1,158 @@
+"""Looking at mail, and reading it, which marks it."""
+
+import builtins
+from collections.abc import Sequence
+from datetime import datetime
+
+import trio
+
+from pibmo_relay.app.callbacks import Callback, call_back
+from pibmo_relay.app.core import Core, use_case
+from pibmo_relay.app.offline import status
+from pibmo_relay.app.results import Messages, ReadMessage, Text
+from pibmo_relay.mailbox.status import Status, Tracked, track
+from pibmo_relay.mailbox.views import DEFAULT_LIMIT, Listing, Located, Mailbox, Opened, Who
+from pibmo_relay.model.message import Message
+from pibmo_relay.store.queries import Filters, Queries
+from pibmo_relay.store.transaction import Transaction
+
+
+class Reading(Core):
+    async def list(
+        self,
+        folder: str = "inbox",
+        *,
+        unread: bool = False,
+        limit: int = DEFAULT_LIMIT,
+        offline: bool = False,
+    ) -> Listing:
+        """`inbox`, `archive` or `sent`, newest first. A `limit` of 0 means all. Marks nothing."""
+        return await self.view(
+            lambda m: m.list(folder, unread=unread, limit=limit), offline=offline
+        )
+
+    async def notify(self, *, offline: bool = False) -> Text:
+        """A short banner of unread mail, fit for a prompt. Empty if there is none."""
+        return await self.view(lambda m: Text(m.unread().banner), offline=offline)
+
+    async def thread(self, message_id: str, *, offline: bool = False) -> Messages:
+        """The whole conversation, each parent before its replies. Marks nothing."""
+        return await self.view(lambda m: Messages(m.thread(message_id)), offline=offline)
+
+    async def search(
+        self,
+        words: str = "",
+        filters: Filters | None = None,
+        *,
+        limit: int = DEFAULT_LIMIT,
+        offline: bool = False,
+    ) -> Listing:
+        """Messages that hold all of `words`, best first. The words are text, never syntax."""
+        return await self.view(
+            lambda m: m.search(words, filters or Filters(), limit), offline=offline
+        )
+
+    async def status(self, *, offline: bool = False) -> Status:
+        """The queue, this member's unanswered requests, and mail to other sites."""
+        return await self.view(status, offline=offline)
+
+    async def track(self, message_id: str, *, offline: bool = False) -> Tracked:
+        """How far one message has got with each of its recipients."""
+        return await self.view(lambda m: track(m, message_id), offline=offline)
+
+    async def who(self, *, offline: bool = False) -> Who:
+        """The store, its roster, and which member this is."""
+        return await self.view(Mailbox.who, offline=offline)
+
+    async def report(self, *, since: datetime | None = None, offline: bool = False) -> Text:
+        """The briefing page, as one self-contained HTML document."""
+        from pibmo_relay.mailbox.briefing import gather
+        from pibmo_relay.report.page import render
+
+        return await self.view(lambda m: Text(render(gather(m, since))), offline=offline)
+
+    @use_case
+    async def read(
+        self,
+        message_id: str,
+        *,
+        show: Callback[Message] | None = None,
+        offline: bool = False,
+        queue: bool = False,
+    ) -> ReadMessage:
+        """One message, marked read if it is this member's, but only once `show` has returned.
+
+        It fetches only if the message is not here. With `queue`, the marker is not pushed.
+        """
+        (message,) = await self.read_many([message_id], show=show, offline=offline, queue=queue)
+        return ReadMessage.of(message)
+
+    @use_case
+    async def read_many(
+        self,
+        message_ids: Sequence[str],
+        *,
+        show: Callback[Message] | None = None,
+        offline: bool = False,
+        queue: bool = False,
+    ) -> Messages:
+        """As `read`, for each of these, in one commit. One unknown id refuses them all."""
+        opened = await self._knowing_the_latest(
+            lambda: self._look(lambda mailbox: mailbox.open(message_ids)), offline=offline
+        )
+        return await self._show_and_mark(opened, show, queue=queue or offline)
+
+    @use_case
+    async def read_all(
+        self, *, show: Callback[Message] | None = None, offline: bool = False, queue: bool = False
+    ) -> Messages:
+        """All unread mail, oldest first. What `show` accepted is marked read, in one commit."""
+        failure = await self._refresh(offline)
+        opened = await self._look(Mailbox.open_unread)
+        return await self._show_and_mark(opened, show, queue=queue or offline or bool(failure))
+
+    async def _show_and_mark(
+        self, opened: Sequence[Opened], show: Callback[Message] | None, *, queue: bool
+    ) -> Messages:
+        shown: builtins.list[Located] = []
+        try:
+            for item in opened:
+                await call_back(show, item.message)
+                if item.unread:
+                    shown.append(item.place)
+        finally:
+            if shown:
+                await self._mark_read(shown, queue)
+        return Messages(item.message for item in opened)
+
+    async def _mark_read(self, shown: Sequence[Located], queue: bool) -> None:
+        cancelled = False
+
+        def plan(tx: Transaction) -> None:
+            # A commit that waits for the lock outlives a caller, who has then returned nothing.
+            if not cancelled:
+                self._writer.mark(tx, shown, ("read",))
+
+        def replies(q: Queries) -> dict[str, int]:
+            return {place.id: len(q.replies(place.id)) for place in shown}
+
+        pushes = not queue and self.replica.has_remote()
+        before = await self.replica.query(replies) if pushes else {}
+        try:
+            _, owed = await self.replica.commit(plan)
+        except trio.Cancelled:
+            cancelled = True
+            raise
+        if pushes:
+            delivery = await self.replica.deliver(owed)
+            if delivery.state == "queued":
+                self._notifier.stale(f"Marked read here, but not pushed. {delivery.reason}")
+            await self.replica.query(lambda q: self._tell_news(q, before, replies(q)))
+
+    def _tell_news(self, q: Queries, before: dict[str, int], after: dict[str, int]) -> None:
+        """Say what pushing the markers has brought about the messages that were just shown."""
+        for message_id, known in before.items():
+            if q.snapshot.is_purged(message_id):
+                self._notifier(f"{message_id} has since been purged.")
+            elif after[message_id] > known:
+                self._notifier(f"{message_id} has newer replies, which its thread shows.")

@@ -1,0 +1,125 @@
+"""Sending, archiving, purging, and changing the roster."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypedDict, Unpack
+
+from pibmo_relay.app.core import Core, use_case
+from pibmo_relay.mailbox.results import Changed, Sent, Written
+from pibmo_relay.model.compose import Draft, leaves_site
+from pibmo_relay.model.message import Message
+from pibmo_relay.model.roster import Roster
+from pibmo_relay.store.adopt import check_branch
+from pibmo_relay.store.clone import Store
+from pibmo_relay.store.transaction import Transaction
+
+
+class Content(TypedDict, total=False):
+    """The optional parts of a message. `Draft` describes them."""
+
+    cc: str | Sequence[str]
+    type: str
+    priority: str
+    key: str | None
+    sender: str | None
+    headers: Mapping[str, str]
+
+
+def screen(store: Store, message: Message) -> None:
+    """Raise RelayError if `message` must not be sent."""
+    if leaves_site(message):
+        from pibmo_relay.sites import secrets
+
+        secrets.screen(message, store)
+
+
+class Writing(Core):
+    @use_case
+    async def send(
+        self,
+        *,
+        to: str | Sequence[str],
+        subject: str,
+        body: str = "",
+        queue: bool = False,
+        **content: Unpack[Content],
+    ) -> Sent:
+        """Send a message. Its type defaults to `info`."""
+        draft = Draft(to=to, subject=subject, body=body, **content)
+        return await self._send(lambda tx: self._writer.send(tx, draft), queue)
+
+    @use_case
+    async def broadcast(
+        self, *, subject: str, body: str = "", queue: bool = False, **content: Unpack[Content]
+    ) -> Sent:
+        """Send one message to every other addressable member."""
+        draft = Draft(subject=subject, body=body, **content)
+        return await self._send(lambda tx: self._writer.broadcast(tx, draft), queue)
+
+    @use_case
+    async def reply(
+        self,
+        message_id: str,
+        *,
+        body: str = "",
+        all: bool = False,
+        subject: str = "",
+        queue: bool = False,
+        **content: Unpack[Content],
+    ) -> Sent:
+        """Answer a message's sender, or `all` on it, and mark it read. The type is `report`."""
+        content.setdefault("type", "report")
+        draft = Draft(subject=subject, body=body, **content)
+        parent, volume = await self._knowing_the_latest(
+            lambda: self.replica.query(lambda q: (found := q.find(message_id), q.volume(found.id))),
+            offline=queue,
+        )
+        return await self._send(
+            lambda tx: self._writer.reply(tx, draft, parent, volume, all), queue
+        )
+
+    @use_case
+    async def send_batch(
+        self, drafts: Sequence[Draft] | Mapping[int, Draft], *, queue: bool = False
+    ) -> Changed:
+        """Send all of `drafts` in one commit, or none. An error gives the bad one's number."""
+        numbered = drafts if isinstance(drafts, Mapping) else dict(enumerate(drafts, 1))
+        messages, delivery = await self._write(lambda tx: self._writer.batch(tx, numbered), queue)
+        return Changed(*delivery, [message.id for message in messages])
+
+    @use_case
+    async def archive(self, message_ids: str | Sequence[str], *, queue: bool = False) -> Changed:
+        """File received messages away, which also marks them read. Doing so twice is harmless."""
+        ids = [message_ids] if isinstance(message_ids, str) else message_ids
+        found = await self._knowing_the_latest(
+            lambda: self._look(lambda mailbox: mailbox.received(ids)), offline=queue
+        )
+        _, delivery = await self._write(
+            lambda tx: self._writer.mark(tx, found, ("read", "archived")), queue
+        )
+        return Changed(*delivery, [message.id for message in found])
+
+    @use_case
+    async def purge(self, message_id: str, *, queue: bool = False) -> Changed:
+        """Remove a message from every clone's view for good. git's history still holds it."""
+        found = await self._knowing_the_latest(
+            lambda: self.replica.query(lambda q: q.resolve_to_purge(message_id)), offline=queue
+        )
+        _, delivery = await self._write(lambda tx: tx.purge(found), queue)
+        return Changed(*delivery, [found])
+
+    @use_case
+    async def set_roster(
+        self, roster: Roster, *, base: Roster | None = None, queue: bool = False
+    ) -> Written:
+        """Commit `roster`. Given the `base` it was edited from, only that edit is applied."""
+
+        def plan(tx: Transaction) -> None:
+            check_branch(self.replica.store, roster)
+            tx.set_roster(roster, base)
+
+        _, delivery = await self._write(plan, queue)
+        return Written(*delivery)
+
+    async def _send(self, plan: Callable[[Transaction], Message], queue: bool) -> Sent:
+        message, delivery = await self._write(plan, queue)
+        return Sent(*delivery, message)
