@@ -2,18 +2,15 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import trio
 
 from pibmo_relay.app.core import Core, use_case
 from pibmo_relay.mailbox.results import Flushed, Rehearsed
+from pibmo_relay.model.site_results import RouteReport
 from pibmo_relay.store.adopt import adopt_head
 from pibmo_relay.sync.nursery import plain_nursery
 from pibmo_relay.sync.replica import Delivery
-
-if TYPE_CHECKING:
-    from pibmo_relay.sites.routes import RouteReport
 
 
 class Flushing(Core):

@@ -5,12 +5,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
+from random import SystemRandom
 from typing import TYPE_CHECKING
 
 from pibmo_relay.app.core import use_case
 from pibmo_relay.app.notices import Notifier, recording
+from pibmo_relay.app.screening import Screen
 from pibmo_relay.app.waiting import Waiting
-from pibmo_relay.app.writing import Content, screen
+from pibmo_relay.app.writing import Content
 from pibmo_relay.locate import find_store
 from pibmo_relay.mailbox.views import Mailbox
 from pibmo_relay.mailbox.writes import Writer
@@ -68,6 +70,7 @@ async def open_relay(
     async with open_replica(
         path, notifier, policy or Policy(), progress=progress, one_shot=one_shot
     ) as replica:
+        replica.store.clock = clock
         mailbox = Mailbox(replica.store, replica.index, role)
         with recording() as opening:
             try:
@@ -75,5 +78,5 @@ async def open_relay(
             except TopologyGuardError:
                 await replica.fetch()  # Someone may have corrected the roster since.
                 await replica.call(mailbox.check)
-        writer = Writer(mailbox, clock, partial(screen, replica.store))
+        writer = Writer(mailbox, SystemRandom(), partial(Screen, replica.store))
         yield Relay(replica, mailbox, writer, notifier, [*opening.notices])

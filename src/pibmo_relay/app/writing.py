@@ -5,11 +5,10 @@ from typing import TypedDict, Unpack
 
 from pibmo_relay.app.core import Core, use_case
 from pibmo_relay.mailbox.results import Changed, Sent, Written
-from pibmo_relay.model.compose import Draft, leaves_site
+from pibmo_relay.model.compose import Attach, Draft
 from pibmo_relay.model.message import Message
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.store.adopt import check_branch
-from pibmo_relay.store.clone import Store
 from pibmo_relay.store.transaction import Transaction
 
 
@@ -22,14 +21,8 @@ class Content(TypedDict, total=False):
     key: str | None
     sender: str | None
     headers: Mapping[str, str]
-
-
-def screen(store: Store, message: Message) -> None:
-    """Raise RelayError if `message` must not be sent."""
-    if leaves_site(message):
-        from pibmo_relay.sites import secrets
-
-        secrets.screen(message, store)
+    attach: Attach
+    allow_secret: bool
 
 
 class Writing(Core):

@@ -1,17 +1,14 @@
 """One flush: the git remote, and beside it the routes to other sites."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import trio
 
 from pibmo_relay.mailbox.results import Flushed, Rehearsed
+from pibmo_relay.model.site_results import RouteReport
 from pibmo_relay.store.adopt import adopt_head
 from pibmo_relay.sync.nursery import plain_nursery
 from pibmo_relay.sync.replica import Delivery, Replica
-
-if TYPE_CHECKING:
-    from pibmo_relay.sites.routes import RouteReport
 
 
 async def flush(replica: Replica, timeout: float) -> Flushed:

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from pibmo_relay.mailbox.views import DEFAULT_LIMIT, Mailbox
 from pibmo_relay.model.layout import is_peer, parse_stamp
 from pibmo_relay.model.message import Header, format_date
+from pibmo_relay.model.message_ids import message_id
 from pibmo_relay.model.results import Noted
+from pibmo_relay.model.site_results import TaskFile
 from pibmo_relay.store.changes import Add
 from pibmo_relay.store.queries import PeerState, Queries
-
-if TYPE_CHECKING:
-    from pibmo_relay.sites.tasks import Task
 
 _PEER_STATES: tuple[PeerState, ...] = get_args(PeerState)
 
@@ -63,7 +62,7 @@ class Status(Noted):
     unanswered: list[Tracked]
     unanswered_total: int
     peer_mail: list[Tracked]
-    tasks: Sequence["Task"]
+    tasks: Sequence[TaskFile]
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -91,8 +90,6 @@ def receipts(mailbox: Mailbox, q: Queries, message: Header) -> Tracked:
             continue  # Not ours to carry.
         facts = q.facts(message.id, recipient)
         if is_peer(recipient):
-            from pibmo_relay.sites.render import message_id
-
             state: str = next((s for s in reversed(_PEER_STATES) if s in facts), "unsent")
             receipt = Receipt(recipient, state, parse_stamp(facts.get(state)), message_id(message))
         elif stamp := facts.get("read") or facts.get("archived"):
@@ -105,7 +102,7 @@ def receipts(mailbox: Mailbox, q: Queries, message: Header) -> Tracked:
     return Tracked(message, found)
 
 
-def status(mailbox: Mailbox, tasks: Sequence["Task"] = ()) -> Status:
+def status(mailbox: Mailbox, tasks: Sequence[TaskFile] = ()) -> Status:
     store, who = mailbox.store, mailbox.who()
     role = mailbox.viewer(who.roster)
     pending = store.queued() if who.upstream else []

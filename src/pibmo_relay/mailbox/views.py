@@ -3,7 +3,6 @@
 trio is not imported, so that a command that stays offline does not pay for loading it.
 """
 
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -11,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from pibmo_relay.locate import find_caller
 from pibmo_relay.model.banner import BANNER_LINES, banner
-from pibmo_relay.model.errors import RelayError, check_choice, suggestion
-from pibmo_relay.model.identity import Identity, resolve_identity
+from pibmo_relay.model.errors import RelayError, check_choice
+from pibmo_relay.model.identity import Identity, identify, identity_notices, require_role
 from pibmo_relay.model.message import TYPES, Message
 from pibmo_relay.model.results import Noted
 from pibmo_relay.model.roster import Roster
@@ -105,7 +105,7 @@ class Mailbox:
     def __init__(self, store: Store, index: Index, role: str | None) -> None:
         self.store = store
         self.index = index
-        self._session = (role, dict(os.environ), os.getcwd())
+        self._caller = find_caller(role)
         self._resolved: tuple[Roster, Identity | None] | None = None
 
     def check(self) -> None:
@@ -117,36 +117,27 @@ class Mailbox:
                 f"{self.store.path}/team.json has an uncommitted edit, which is not obeyed. "
                 "Apply it with `pibmo-relay-install --config FILE`."
             )
-        if (identity := self.identity(roster)) and identity.mismatch:
-            self.store.notify(identity.mismatch)
 
     def look(self, see: Callable[["Mailbox"], T]) -> T:
-        """Call `see`. A member who can get no mail is told so, or its inbox would only seem quiet."""
-        roster = self.store.snapshot().roster
-        identity = self.identity(roster)
-        if identity and (member := roster.members.get(identity.role)) and not member.addressable:
-            self.store.notify(
-                member.problem
-                or f"You are {member.role!r}, who is retired, and can neither send nor get mail. "
-                f"`pibmo-relay member add {member.role}` brings a member back."
-            )
+        """Call `see`. A retired member is told so, or its inbox would only seem quiet."""
+        self.tell_identity(self.store.snapshot().roster)
         return see(self)
+
+    def tell_identity(self, roster: Roster) -> None:
+        for line in identity_notices(roster, self._caller):
+            self.store.notify(line)
 
     def identity(self, roster: Roster) -> Identity | None:
         if self._resolved is None or self._resolved[0] is not roster:
-            self._resolved = (roster, resolve_identity(roster, *self._session))
+            self._resolved = (roster, identify(roster, self._caller))
         return self._resolved[1]
 
     def role(self, roster: Roster) -> str:
         """This session's role. Raises RelayError if it has none, or one that is not a member."""
         identity = self.identity(roster)
-        if identity is None and roster.members:
-            raise RelayError(
-                "no_role",
-                "Cannot tell which member you are. Pass --role or set RELAY_ROLE."
-                + suggestion("", roster.addressable),
-            )
-        return roster.check_member(identity.role if identity else "").role
+        if identity and identity.role in roster.members:
+            return identity.role
+        return require_role(roster, self._caller)
 
     def viewer(self, roster: Roster) -> str | None:
         """The role, for commands that also work without one."""

@@ -1,17 +1,21 @@
 """What each kind of write adds to a transaction. These run under the commit lock."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
+from random import Random
+from typing import Protocol
 
 from pibmo_relay.mailbox.views import Located, Mailbox
 from pibmo_relay.model.batch import line_error
-from pibmo_relay.model.clock import Clock
 from pibmo_relay.model.compose import (
+    EVERYONE,
     TICK,
     Draft,
+    File,
     address_broadcast,
     address_reply,
     compose,
+    keyed_id,
 )
 from pibmo_relay.model.errors import DamagedError, RelayError
 from pibmo_relay.model.layout import Entry
@@ -19,20 +23,47 @@ from pibmo_relay.model.message import Header, Message
 from pibmo_relay.store.transaction import Transaction
 
 
-class Writer:
-    """One session's writes. Its messages get strictly rising dates, so their order is stable."""
+class Screen(Protocol):
+    """Refuses a message that must not be sent."""
 
-    def __init__(self, mailbox: Mailbox, clock: Clock, screen: Callable[[Message], None]) -> None:
-        self._screen = screen
+    def check(self, message: Message, files: Sequence[File], *, allow_secret: bool) -> None: ...
+
+
+class Writer:
+    """One member's writes. Its messages get strictly rising dates, so their order is stable.
+
+    `new_screen` is called once for each write.
+    """
+
+    def __init__(self, mailbox: Mailbox, random: Random, new_screen: Callable[[], Screen]) -> None:
         self._mailbox = mailbox
-        self._clock = clock
+        self._clock = mailbox.store.clock
+        self._random = random
+        self._new_screen = new_screen
         self._last: datetime | None = None
 
-    def send(self, tx: Transaction, draft: Draft) -> Message:
-        return tx.add_message(self._compose(tx, draft))
+    def send(
+        self,
+        tx: Transaction,
+        draft: Draft,
+        parent: Header | None = None,
+        audience: str | None = None,
+    ) -> Message:
+        return _add(tx, self._compose(tx, draft, self._new_screen(), parent, audience), draft)
 
-    def broadcast(self, tx: Transaction, draft: Draft) -> Message:
-        return self.send(tx, address_broadcast(draft, self._sender(tx, draft), tx.roster))
+    def broadcast(self, tx: Transaction, draft: Draft, similar: Iterable[Header] = ()) -> Message:
+        """`similar` is earlier mail that may be this very broadcast, as release 0.1.0 sent it."""
+        sender = self._sender(tx, draft)
+        draft = address_broadcast(draft, sender, tx.roster)
+        # That release made a keyed id from the recipients of the day.
+        for to in (*(header.to for header in similar), draft.to) if draft.key else ():
+            earlier = keyed_id(draft, sender, to, None)
+            if (volume := tx.locate(earlier)) is not None:
+                if message := tx.snapshot.message(volume, earlier):
+                    return _add(tx, message, draft)
+            elif tx.is_purged(earlier):
+                return self.send(tx, draft)
+        return self.send(tx, draft, audience=EVERYONE)
 
     def reply(
         self, tx: Transaction, draft: Draft, parent: Header, volume: int, to_all: bool
@@ -40,23 +71,23 @@ class Writer:
         """Add a reply and, since its writer has seen the parent, mark that read."""
         sender = self._sender(tx, draft)
         draft = address_reply(draft, sender, tx.roster, parent, to_all=to_all)
-        message = tx.add_message(self._compose(tx, draft, parent))
-        if tx.snapshot.blob(Entry("pointer", volume, parent.id, sender, "inbox").path):
+        message = self.send(tx, draft, parent)
+        if tx.snapshot.has(Entry("pointer", volume, parent.id, sender, "inbox")):
             tx.mark(sender, parent.id, "read", self._clock(), volume)
         return message
 
     def batch(self, tx: Transaction, drafts: Mapping[int, Draft]) -> list[Message]:
         """Add all of the numbered drafts, or none."""
-        messages = []
+        messages, screen = [], self._new_screen()
         for number, draft in drafts.items():
             try:
-                messages.append(self._compose(tx, draft))
+                messages.append(self._compose(tx, draft, screen))
                 tx.check(messages[-1])
             except DamagedError:
                 raise
             except RelayError as error:
                 raise line_error(number, error.message, error.code) from None
-        return [tx.add_message(message) for message in messages]
+        return [_add(tx, *pair) for pair in zip(messages, drafts.values(), strict=True)]
 
     def mark(self, tx: Transaction, messages: Sequence[Located], facts: Sequence[str]) -> None:
         role, now = self._mailbox.role(tx.roster), self._clock()
@@ -67,9 +98,22 @@ class Writer:
     def _sender(self, tx: Transaction, draft: Draft) -> str:
         return self._mailbox.role(tx.roster) if draft.sender is None else draft.sender
 
-    def _compose(self, tx: Transaction, draft: Draft, parent: Header | None = None) -> Message:
-        now = self._clock()
+    def _compose(
+        self,
+        tx: Transaction,
+        draft: Draft,
+        screen: Screen,
+        parent: Header | None = None,
+        audience: str | None = None,
+    ) -> Message:
+        now, sender = self._clock(), self._sender(tx, draft)
         self._last = now if self._last is None else max(now, self._last + TICK)
-        message = compose(draft, self._sender(tx, draft), tx.roster, self._last, parent)
-        self._screen(message)
+        message = compose(
+            draft, sender, tx.roster, self._last, parent, audience=audience, random=self._random
+        )
+        screen.check(message, draft.files, allow_secret=draft.allow_secret)
         return message
+
+
+def _add(tx: Transaction, message: Message, draft: Draft) -> Message:
+    return tx.add_message(message, attached=[data for _, data in draft.files])

@@ -1,30 +1,53 @@
 """From what a sender asks for to a message that the roster allows."""
 
 import json
+import os
 import re
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from hashlib import sha256
+from random import Random, SystemRandom
+from types import MappingProxyType
+from typing import cast
 
 from pibmo_relay.model.errors import RelayError, check_choice
 from pibmo_relay.model.layout import EARLIEST, LATEST, is_peer
-from pibmo_relay.model.message import BODILESS, MAX_SUBJECT, PRIORITIES, TYPES, Header, Message
+from pibmo_relay.model.message import (
+    BODILESS,
+    MAX_SUBJECT,
+    PRIORITIES,
+    TYPES,
+    Attachment,
+    Header,
+    Message,
+)
 from pibmo_relay.model.roster import Roster
 
 # Part of the format: with another namespace, a repeated send would make a second message.
 _KEYED = uuid.UUID("6f1d3c0e-52b7-4a59-9d0b-7c1e8a44f2d6")
 
 TICK = timedelta(microseconds=1)
+# What stands for a broadcast's recipients in its keyed id.
+EVERYONE = "*"
+
+_NO_HEADERS: Mapping[str, str] = MappingProxyType({})
+_SYSTEM_RANDOM = SystemRandom()
+
+# An attachment's name and bytes.
+File = tuple[str, bytes]
+Attach = Sequence[str | os.PathLike[str] | File]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Draft:
     """A message to be sent.
 
     Recipients are a list or one comma-separated string. `sender` defaults to the relay's role.
     Sending the same content with the same `key` again, from any clone, gives the same message.
-    `headers` are extra `X-` headers.
+    `headers` are extra `X-` headers. `attach` holds paths, or pairs of a name and bytes.
+    `allow_secret` lets what looks like a credential go to the team, but never to another site.
     """
 
     to: str | Sequence[str] = ()
@@ -35,13 +58,30 @@ class Draft:
     priority: str = "normal"
     key: str | None = None
     sender: str | None = None
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=lambda: _NO_HEADERS)
+    attach: Attach = ()
+    allow_secret: bool = False
+
+    @property
+    def files(self) -> Sequence[File]:
+        """`attach`, once its paths have been read."""
+        return cast("Sequence[File]", self.attach)
 
 
 def compose(
-    draft: Draft, sender: str, roster: Roster, now: datetime, parent: Header | None = None
+    draft: Draft,
+    sender: str,
+    roster: Roster,
+    now: datetime,
+    parent: Header | None = None,
+    *,
+    audience: str | None = None,
+    random: Random = _SYSTEM_RANDOM,
 ) -> Message:
-    """Check `draft` and give it an id and a date. Raises RelayError, naming what is wrong."""
+    """Check `draft` and give it an id and a date. Raises RelayError, naming what is wrong.
+
+    `audience` stands for the recipients in a keyed id, where the roster of the day chose them.
+    """
     roster.check_sender(sender)
     to = _addresses(draft.to)
     cc = tuple(address for address in _addresses(draft.cc) if address not in to)
@@ -51,13 +91,11 @@ def compose(
         roster.check_recipient(address, sender)
     _check_content(draft)
 
-    headers = tuple(draft.headers.items())
     parent_id = parent.id if parent else None
     if draft.key is None:
-        message_id = str(uuid.uuid4())
+        message_id = str(uuid.UUID(int=random.getrandbits(128), version=4))
     else:
-        content = [to, cc, draft.subject, draft.type, draft.priority, parent_id, sorted(headers)]
-        message_id = str(uuid.uuid5(_KEYED, json.dumps([sender, draft.key, *content, draft.body])))
+        message_id = keyed_id(draft, sender, [audience] if audience else to, parent_id)
     return Message(
         id=message_id,
         sender=sender,
@@ -70,9 +108,20 @@ def compose(
         in_reply_to=parent_id,
         # A reply sorts after its parent even when this machine's clock is behind.
         date=min(max(now, parent.date + TICK if parent else EARLIEST), LATEST),
-        headers=headers,
+        headers=tuple(draft.headers.items()),
+        attachments=tuple(Attachment(name, len(data)) for name, data in draft.files),
         body=draft.body,
     )
+
+
+def keyed_id(draft: Draft, sender: str, to: str | Sequence[str], parent_id: str | None) -> str:
+    """The id that `draft`, which has a key, gets when it is sent to `to`."""
+    to = _addresses(to)
+    cc = [address for address in _addresses(draft.cc) if address not in to]
+    content = [sender, draft.key, to, cc, draft.subject, draft.type, draft.priority, parent_id]
+    files = [[name, sha256(data).hexdigest()] for name, data in draft.files]
+    text = json.dumps([*content, sorted(draft.headers.items()), draft.body, *files])
+    return str(uuid.uuid5(_KEYED, text))
 
 
 def address_broadcast(draft: Draft, sender: str, roster: Roster) -> Draft:
