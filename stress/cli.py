@@ -33,7 +33,10 @@ def one_run(
     topology: Topology = Topology.MIXED,
     transport: Transport = Transport.HTTP,
     delay: Annotated[int, Option(min=0, help="The round trip in ms.")] = 0,
-    offline: Annotated[float, Option(min=0, max=1, help="The share that skips the network.")] = 0.8,
+    offline: Annotated[
+        float, Option(min=0, max=1, help="The share that skips the network.")
+    ] = 0.25,
+    agents: Annotated[int, Option(min=0, help="Members who use MCP and hooks.")] = 1,
     backlog: Annotated[
         int | None, Option(min=0, help="Messages at the start. By default, most of a volume.")
     ] = None,
@@ -55,6 +58,7 @@ def one_run(
         transport=transport,
         delay=delay,
         offline=offline,
+        agents=agents,
         backlog=near_a_boundary(operations) if backlog is None else backlog,
         faults=choose_faults(faults, transport),
     )

@@ -1,22 +1,21 @@
 """A remote, its clones and their members, with every operation recorded."""
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import trio
 
 from stress.clients import Client, Clock, OpenClient
-from stress.clients.library import Library
 from stress.git import read_tip
-from stress.history import Entry, History, Outcome, Request, Violation
+from stress.history import History
 from stress.plan import Plan
 from stress.remotes import Remote, open_remote
 from stress.remotes.link import Link
-
-_FINAL_FLUSH = 60.0
+from stress.team import Team
 
 
 @dataclass(frozen=True)
@@ -28,49 +27,19 @@ class Member:
     client: Client
 
 
-@dataclass
-class Cluster:
-    remote: Remote
-    members: list[Member]
-    history: History
-    hangs_after: float = 180.0
-    """Seconds, well past every deadline that the product sets itself."""
+class Cluster(Team):
+    """A team whose remote is a real repository, reached over links."""
 
-    @property
-    def stores(self) -> list[Path]:
-        return sorted({member.store for member in self.members})
+    members: Sequence[Member]
 
-    async def perform(self, client: Client, request: Request, fault: str | None = None) -> Outcome:
-        """Do one operation and record it."""
-        start = self.history.now()
-        outcome = Outcome("unknown", defect=f"no answer in {self.hangs_after:g} s")
-        with trio.move_on_after(self.hangs_after):
-            outcome = await client.perform(request)
-        tip = read_tip(self.remote.bare)
-        self.history.entries.append(Entry(request, outcome, start, self.history.now(), tip, fault))
-        return outcome
+    def __init__(self, remote: Remote, members: Sequence[Member], history: History) -> None:
+        super().__init__(members, history, partial(read_tip, remote.bare))
+        self.remote = remote
 
     async def settle(self) -> None:
-        """Flush every clone until the branch stands still, then note what each member sees."""
         for link in self.remote.links:
             link.round_trip = 0
-        one_each = {member.store: member for member in self.members}.values()
-        # One pass delivers, the next spreads, and a git that outlived its parent may cost a third.
-        for _ in range(4):
-            before, stuck = read_tip(self.remote.bare), []
-            for member in one_each:
-                flush = Request("flush", member.role, timeout=_FINAL_FLUSH)
-                outcome = await member.client.perform(flush)
-                if outcome.delivery != "pushed" or outcome.pending:
-                    stuck.append(f"{member.role}: {outcome.defect or outcome.reason}")
-            if read_tip(self.remote.bare) == before:
-                break
-        else:
-            stuck.append("flushing never stopped moving the branch")
-        self.history.violations += [Violation("stuck", detail) for detail in stuck]
-        for member in self.members:
-            if isinstance(member.client, Library):
-                self.history.views[member.role] = await member.client.view()
+        await super().settle()
 
 
 @asynccontextmanager
@@ -104,6 +73,5 @@ async def open_cluster(
             for number in range(plan.members):
                 nursery.start_soon(keep_open, number)
             members = sorted([await ready.receive() for _ in plan.roles], key=lambda m: m.role)
-            record.restart_clock()
             yield Cluster(remote, members, record)
             closing.set()

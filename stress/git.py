@@ -14,6 +14,8 @@ from unittest import mock
 import trio
 
 BRANCH = "refs/heads/main"
+REWOUND = "refs/rewound"
+"""Where the remote keeps, hidden from members, each tip that a fault moved the branch back from."""
 
 
 class HarnessError(Exception):

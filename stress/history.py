@@ -2,14 +2,27 @@
 
 import json
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
 Kind = Literal[
-    "send", "broadcast", "reply", "list", "read", "read-all", "archive", "roster", "flush"
+    "send",
+    "broadcast",
+    "reply",
+    "list",
+    "read",
+    "read-all",
+    "hook",
+    "archive",
+    "purge",
+    "roster",
+    "retire",
+    "flush",
 ]
 Status = Literal["ok", "failed", "unknown"]
+ID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 SENDS = ("send", "broadcast", "reply")
 
 
@@ -29,11 +42,13 @@ class Request:
     offline: bool = False
     """Commit without pushing, or read without fetching."""
     target: str = ""
-    """The message to read, archive or answer, or the role to add to the roster."""
+    """The message to act on, the role to add (`roster`) or retire, or a hook's event."""
     reply_all: bool = False
     timeout: float | None = None
     invalid: bool = False
     """Whether the right answer is a refusal."""
+    via: str = ""
+    """The member who repeats `role`'s keyed send from its own clone."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +60,13 @@ class Outcome:
     delivery: str | None = None
     rounds: int | None = None
     seen: tuple[str, ...] = ()
-    """The ids that `list` or `read-all` showed."""
+    """The unread ids that `list`, `read-all` or a hook showed."""
+    unlisted: int = 0
+    """How many more it counted and did not name."""
     fresh: bool = False
-    """Whether `list` claimed to have fetched first."""
+    """Whether it passed these off as all the unread mail on the remote."""
+    warned: bool = False
+    """Whether a write came with a notice, such as that the roster may be out of date."""
     body: str | None = None
     pending: int | None = None
     reason: str | None = None
@@ -65,6 +84,8 @@ class Entry:
     """The remote branch's commit just after the operation returned."""
     fault: str | None = None
     """The fault aimed at this very operation, which is then not expected to succeed."""
+    before: str = ""
+    """The remote branch's commit just before it began."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +128,8 @@ class History:
     roles: tuple[str, ...]
     backlog: int = 0
     """How many messages the store started with."""
-    origin: float = field(default_factory=time.monotonic)
+    clock: Callable[[], float] = time.monotonic
+    origin: float = 0.0
     entries: list[Entry] = field(default_factory=list)
     injections: list[Injection] = field(default_factory=list)
     rewinds: list[Rewind] = field(default_factory=list)
@@ -117,12 +139,28 @@ class History:
     """What each member saw after the final flush."""
     handled: set[Path] = field(default_factory=set)
     """The clones in which a person ran git, and whose checkout is therefore theirs."""
+    clones: dict[str, int] = field(default_factory=dict)
+    """The number of each role's clone."""
+    agents: tuple[str, ...] = ()
+    """The roles that use MCP and hooks, whose clones also sync between operations."""
+    planted: set[str] = field(default_factory=set)
+    """The commits that a fault made on the branch."""
+    foreign: set[str] = field(default_factory=set)
+    """The ids of another team's mail."""
 
     def now(self) -> float:
-        return time.monotonic() - self.origin
+        return self.clock() - self.origin
 
     def restart_clock(self) -> None:
-        self.origin = time.monotonic()
+        self.origin = self.clock()
+
+    def clone(self, entry: Entry) -> int:
+        """The clone in which an operation ran."""
+        return self.clones[entry.request.via or entry.request.role]
+
+    def calm(self, start: float, end: float) -> bool:
+        """Whether no fault was in force at any time in this span."""
+        return not any(fault.start < end and start < fault.end for fault in self.injections)
 
     def save(self, path: Path) -> None:
         """Write operations and faults as JSON Lines, in the order they began."""

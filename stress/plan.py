@@ -27,21 +27,30 @@ class Plan:
     transport: Transport = Transport.PATH
     delay: int = 0
     """The round trip, in milliseconds."""
-    offline: float = 0.8
+    offline: float = 0.25
     """The share of operations that only commit, or read without fetching."""
     backlog: int = 0
     """The messages that the store starts with."""
+    agents: int = 0
+    """How many of the members use an MCP server and hooks."""
     faults: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not 1 <= self.members <= MAX_MEMBERS:
             raise HarnessError(f"members must be between 1 and {MAX_MEMBERS}")
+        if not 0 <= self.agents <= self.members:
+            raise HarnessError("agents must be between 0 and the number of members")
         if self.delay and self.transport is Transport.PATH:
             raise HarnessError("a path has no round trip: choose another transport, or no delay")
 
     @property
     def roles(self) -> tuple[str, ...]:
         return tuple(f"m{number:03d}" for number in range(self.members))
+
+    @property
+    def agent_roles(self) -> tuple[str, ...]:
+        """From both ends in turn, so that in a mix one has its own clone and the next shares."""
+        return tuple(self.roles[n // 2 if n % 2 else -1 - n // 2] for n in range(self.agents))
 
     def clone_of(self, member: int) -> int:
         """The number of a member's clone. In a mix, the first half of the team shares one."""

@@ -3,8 +3,8 @@
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ import trio
 from pibmo_relay import Policy, log_to
 from stress.checker import check
 from stress.checker.branch import Branch
+from stress.clients import Client, Clock
+from stress.clients.agent import open_agent
 from stress.clients.library import open_library
 from stress.cluster import open_cluster
 from stress.git import HarnessError, workspace
@@ -72,7 +74,7 @@ class _EventCounter(Counter[str]):
 
 def run(plan: Plan, watch: Watch | None = None, *, keep: bool = False) -> Result:
     """Carry `plan` out. The repositories stay if it fails. Raises `HarnessError`."""
-    history, events = History(plan.roles, plan.backlog), _EventCounter()
+    history, events = History(plan.roles, plan.backlog, agents=plan.agent_roles), _EventCounter()
     with workspace() as root:
         log_to(events)
         try:
@@ -102,7 +104,14 @@ async def _load(
     root: Path, plan: Plan, history: History, watch: Watch | None
 ) -> tuple[Path, list[Path]]:
     policy = _IMPATIENT if plan.faults and plan.members <= _IMPATIENT_UP_TO else Policy()
-    async with open_cluster(root, plan, partial(open_library, policy=policy), history) as cluster:
+
+    def open_client(
+        store: Path, role: str, clock: Clock, notify: Callable[[str], None]
+    ) -> AbstractAsyncContextManager[Client]:
+        opener = open_agent if role in history.agents else open_library
+        return opener(store, role, clock, notify, policy=policy)
+
+    async with open_cluster(root, plan, open_client, history) as cluster:
         workload = Workload(cluster, plan)
         async with trio.open_nursery() as nursery:
             if watch:

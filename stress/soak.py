@@ -32,7 +32,7 @@ def plan_for(seed: int, operations: int, transports: Sequence[Transport]) -> Pla
         topology=_TOPOLOGIES[seed % len(_TOPOLOGIES)],
         transport=transport,
         delay=0 if transport is Transport.PATH else rng.choice((0, 0, 10)),
-        offline=0.9,
+        agents=rng.choice((0, 1, 2)),
         # With a third volume, the checkout becomes sparse.
         backlog=near_a_boundary(operations, 2 if seed % 4 == 3 else 1),
         faults=choose_faults("all", transport),

@@ -3,21 +3,31 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from stress.checker import operations, store
+from stress.checker import operations, progress, purges, reads, roster, store
 from stress.checker.branch import Branch
 from stress.history import History, Violation
 
+_RULES = (
+    operations.messages,
+    operations.markers_and_roster,
+    operations.pushes,
+    roster.edits_stand,
+    roster.broadcasts,
+    purges.stay_away,
+    purges.stay_out_of_history,
+    reads.shown,
+    reads.fresh,
+    progress.queues_drain,
+    progress.answers,
+)
+
 
 def check(branch: Branch, history: History, stores: Sequence[Path]) -> list[Violation]:
-    """Every rule that a healed and flushed team breaks."""
+    """Every rule that a healed and flushed team breaks. The clones in `stores` are examined too."""
     return [
-        *operations.messages(branch, history),
-        *operations.markers_and_roster(branch, history),
         *store.well_formed(branch),
-        *operations.pushes(branch, history),
-        *operations.reads(branch, history),
+        *(violation for rule in _RULES for violation in rule(branch, history)),
         *history.violations,
         *store.agreed(branch, history, stores),
         *store.sound([branch.origin, *stores]),
-        *operations.answers(history),
     ]

@@ -5,19 +5,28 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from stress.checker.branch import Branch, Fact
+from stress.checker.branch import Branch
+from stress.checker.files import MARKERS, POINTERS, Fact
 from stress.history import History, Violation
+
+_MAY_CHANGE = ("team.json", ".relay-version")
 
 
 def well_formed(branch: Branch) -> Iterator[Violation]:
     """Each message is there once, came with all its pointers, and was never changed."""
-    for edit in branch.edits:
-        yield Violation("edited", edit)
-    for path in branch.others.keys() - {"team.json", ".relay-version", ".relay-id"}:
+    for commit, file in branch.removals:
+        purged = file.fact.what != "purged" and branch.holds(Fact("purged", file.fact.id), commit)
+        if not purged and not (file.fact.what in MARKERS and branch.holds(file.fact, commit)):
+            yield Violation("edited", f"{commit[:10]} changes or drops {file.path}")
+    for change in branch.other_changes:
+        if change.old is not None and change.path not in _MAY_CHANGE:
+            yield Violation("edited", f"{change.commit[:10]} changes or drops {change.path}")
+    for path in sorted(branch.others.keys() - {*_MAY_CHANGE, ".relay-id"}):
         yield Violation("stray", f"{path} is no part of a store")
-    version = b"pibmo-relay/%d\n" % (3 if any(mail.volume for mail in branch.mail) else 2)
-    if branch.others.get(".relay-version") != version:
-        yield Violation("torn", f".relay-version should be {version!r}")
+    least = 3 if any(mail.volume for mail in branch.mail) else 2
+    most = 3 if any(mail.volume for mail in branch.ever.values()) else 2
+    if branch.others.get(".relay-version") not in [b"pibmo-relay/%d\n" % n for n in (least, most)]:
+        yield Violation("torn", f".relay-version should name format {least}")
 
     by_id = {mail.id: mail for mail in branch.mail}
     for mail in branch.mail:
@@ -32,7 +41,9 @@ def well_formed(branch: Branch) -> Iterator[Violation]:
                 yield Violation("torn", f"{mail.id} and its pointer came in different commits")
 
     for fact, files in branch.files.items():
-        owner, is_pointer = by_id.get(fact.id), fact.what in ("inbox", "sent")
+        if fact.what == "purged":
+            continue
+        owner, is_pointer = by_id.get(fact.id), fact.what in POINTERS
         if len(files) > 1 and (is_pointer or fact.what == "mail"):
             yield Violation("doubled", " and ".join(file.path for file in files))
         for file in files:
@@ -60,7 +71,7 @@ def agreed(branch: Branch, history: History, stores: Sequence[Path]) -> Iterator
             if differing := expected ^ getattr(view, folder):
                 detail = f"{role}'s {folder} differs from the branch in {sorted(differing)[:3]}"
                 yield Violation("disagree", detail)
-    for store in set(stores) - history.handled:
+    for store in sorted(set(stores) - history.handled):
         if _ask(store, "rev-parse", "HEAD^{tree}") != branch.tree:
             yield Violation("checkout", f"{store} has not checked out what the branch holds")
         elif dirt := _ask(store, "status", "--porcelain"):

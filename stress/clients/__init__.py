@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Protocol
@@ -13,13 +14,15 @@ class Client(Protocol):
     async def perform(self, request: Request) -> Outcome: ...
 
 
+@dataclass
 class Clock:
     """A member's own idea of the time."""
 
-    skew = timedelta()
+    true: Callable[[], datetime] = lambda: datetime.now(UTC)
+    skew: timedelta = timedelta()
 
     def __call__(self) -> datetime:
-        return datetime.now(UTC) + self.skew
+        return self.true() + self.skew
 
 
 OpenClient = Callable[

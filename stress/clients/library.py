@@ -2,7 +2,7 @@
 
 import json
 import traceback
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from pibmo_relay import Policy, Relay, RelayError, open_relay, parse_roster
 from pibmo_relay.app.relay import Content
 from pibmo_relay.mailbox.results import Sent, Written
 from stress.clients import Clock
+from stress.git import HarnessError
 from stress.history import Outcome, Request, View
 
 
@@ -18,12 +19,7 @@ class Library:
         self.relay = relay
 
     async def perform(self, request: Request) -> Outcome:
-        try:
-            return await self._perform(request)
-        except RelayError as error:
-            return Outcome("failed", reason=f"{error.code}: {error.message}")
-        except Exception:  # noqa: BLE001 - Any other error is a finding, and the run goes on.
-            return Outcome("unknown", defect=traceback.format_exc())
+        return await outcome_of(self._perform(request))
 
     async def view(self) -> View:
         """This member's folders, without fetching."""
@@ -54,14 +50,19 @@ class Library:
                 return Outcome("ok", seen=tuple(message.id for message in messages))
             case "archive":
                 return _written(await relay.archive(request.target, queue=offline))
-            case "roster":
+            case "purge":
+                return _written(await relay.purge(request.target, queue=offline))
+            case "roster" | "retire":
                 base = (await relay.who(offline=True)).roster
-                members = [*base.data["members"], {"role": request.target}]
+                members = [m for m in base.data["members"] if m["role"] != request.target]
+                status = {"status": "retired"} if request.kind == "retire" else {}
+                members.append({"role": request.target, **status})
                 edited = parse_roster(json.dumps(base.data | {"members": members}).encode())
                 return _written(await relay.set_roster(edited, base=base, queue=offline))
             case "flush":
                 flushed = await relay.flush(timeout=request.timeout)
                 return _written(flushed, pending=flushed.pending)
+        raise HarnessError(f"the library cannot {request.kind}")
 
     async def _send(self, request: Request) -> Sent:
         relay, body, queue = self.relay, request.body, request.offline
@@ -77,6 +78,16 @@ class Library:
         return await relay.send(
             to=request.to, subject=request.subject, body=body, queue=queue, **content
         )
+
+
+async def outcome_of(operation: Awaitable[Outcome]) -> Outcome:
+    """A refusal is `failed`, and any other error is a defect."""
+    try:
+        return await operation
+    except RelayError as error:
+        return Outcome("failed", reason=f"{error.code}: {error.message}")
+    except Exception:  # noqa: BLE001 - Any other error is a finding, and the run goes on.
+        return Outcome("unknown", defect=traceback.format_exc())
 
 
 def _written(result: Written, message_id: str | None = None, pending: int | None = None) -> Outcome:

@@ -9,9 +9,8 @@ from pathlib import Path
 import trio
 
 from stress.faults.stage import Stage
-from stress.git import BRANCH, read_tip
+from stress.git import BRANCH, REWOUND, read_tip
 from stress.history import Rewind
-from stress.remotes import REWOUND
 
 
 @asynccontextmanager

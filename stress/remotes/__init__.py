@@ -11,12 +11,9 @@ from pathlib import Path
 import trio
 
 from stress.format import create_store
-from stress.git import BRANCH, git, read_tip, try_git
+from stress.git import BRANCH, REWOUND, git, read_tip, try_git
 from stress.remotes import gitea, http, servers
 from stress.remotes.link import Backend, Link
-
-REWOUND = "refs/rewound"
-"""Where the remote keeps, hidden from members, each tip that a fault moved the branch back from."""
 
 
 class Transport(StrEnum):
