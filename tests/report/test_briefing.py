@@ -4,20 +4,18 @@ from datetime import timedelta, timezone
 
 import pytest
 
-from pibmo_relay.mailbox import briefing as bounds
-from pibmo_relay.mailbox.briefing import gather
-from pibmo_relay.mailbox.views import open_mailbox
-from tests.report.office import NOW, PEER, Past, briefing_of, office
+from pibmo_relay.report import briefing as bounds
+from tests.report.sample import NOW, PEER, Past, briefing_of, sample
 
 
 def subjects(briefing):
-    return [thread.letters[0].message.subject for thread in briefing.threads]
+    return [excerpt.message.subject for excerpt in briefing.excerpts]
 
 
-def test_the_office_at_a_glance(tmp_path):
-    seen = briefing_of(office(tmp_path))
+def test_the_team_at_a_glance(tmp_path):
+    seen = briefing_of(sample(tmp_path))
 
-    assert [(owed.by, owed.requests, owed.askers) for owed in seen.owed] == [
+    assert [(owed.name, owed.requests, owed.askers) for owed in seen.debtors] == [
         ("lead", 1, ["backend"]),
         (PEER, 1, ["backend"]),
         ("reviewer", 2, ["backend", "frontend"]),
@@ -30,15 +28,15 @@ def test_the_office_at_a_glance(tmp_path):
         ("reviewer", "delivered"),
         ("release", "queued"),
     ]
-    assert {seat.member.role: seat[1:4] for seat in seen.seats} == {
+    assert {row.member.role: (row.unread, row.owes, row.awaits) for row in seen.members} == {
         "lead": (0, 1, 1),
         "backend": (2, 0, 3),
         "frontend": (0, 0, 1),
         "reviewer": (4, 2, 0),
         "release": (1, 1, 0),
     }
-    assert [message.subject for message in seen.status.queued] == ["Pause the 4.12 rollout"]
-    assert sum(seen.traffic.counts) == seen.total == sum(t.total for t in seen.threads)
+    assert [message.subject for message in seen.clone.queued] == ["Pause the 4.12 rollout"]
+    assert sum(seen.traffic.counts) == seen.total == len(seen.excerpts)
 
 
 def test_a_request_waits_on_each_addressee_who_has_not_replied(lead):
@@ -47,18 +45,18 @@ def test_a_request_waits_on_each_addressee_who_has_not_replied(lead):
         past.reply(2, "backend", asked)
     seen = briefing_of(lead)
     assert [r.recipient for r in seen.requests[0].waiting_on] == ["frontend"]
-    assert [owed.by for owed in seen.owed] == ["frontend"]
+    assert [owed.name for owed in seen.debtors] == ["frontend"]
 
     with Past(lead) as past:
         past.reply(1, "frontend", asked)
     seen = briefing_of(lead)
-    assert (seen.requests, seen.requests_total, seen.owed) == ([], 0, [])
+    assert (seen.requests, seen.requests_total, seen.debtors) == ([], 0, [])
 
 
 def test_activity_is_sending_or_reading(lead):
     with Past(lead) as past:
         past.mark(2, "backend", past.send(5, "lead", "backend frontend", "News"))
-    active = {seat.member.role: seat.active for seat in briefing_of(lead).seats}
+    active = {row.member.role: row.active for row in briefing_of(lead).members}
     assert active["lead"] == NOW - timedelta(hours=5)
     assert active["backend"] == NOW - timedelta(hours=2)
     assert active["frontend"] is None
@@ -71,36 +69,36 @@ def test_since_keeps_whole_threads_and_counts_older_requests(lead):
         past.reply(1, "backend", past.send(70, "lead", "backend", "Revived"))
     lead.do("flush")
     seen = briefing_of(lead, since=NOW - timedelta(hours=24))
-    assert subjects(seen) == ["Revived"]
-    assert (seen.requests, seen.owed, seen.seats[0].awaits, seen.requests_total) == ([], [], 0, 1)
-    assert len(seen.threads[0].letters) == 2
+    assert subjects(seen) == ["Revived", "Re: Revived"]
+    assert (seen.requests, seen.requests_since, seen.requests_total) == ([], 0, 1)
+    assert [(row.owes, row.awaits) for row in seen.members[:2]] == [(0, 1), (1, 0)]
+    assert [debtor.name for debtor in seen.debtors] == ["backend"]
     assert (seen.total, seen.total_since, sum(seen.traffic.counts)) == (4, 1, 1)
 
 
-def test_old_requests_and_new_mail_share_the_bound(lead, monkeypatch):
+def test_the_oldest_requests_come_first_and_then_the_newest_mail(lead, monkeypatch):
     monkeypatch.setattr(bounds, "MAX_MESSAGES", 4)
-    monkeypatch.setattr(bounds, "MAX_REQUESTS", 5)
+    monkeypatch.setattr(bounds, "MAX_REQUESTS", 2)
     with Past(lead) as past:
         for n in range(6):
             past.ask(100 + n, "lead", "backend", f"Request {n}")
             past.send(n, "lead", "backend", f"News {n}")
     seen = briefing_of(lead)
-    assert subjects(seen) == ["News 0", "News 1", "Request 0", "Request 1"]
-    assert (len(seen.requests), seen.requests_total) == (5, 6)
-    assert (seen.owed[0].requests, seen.owed[0].oldest) == (6, NOW - timedelta(hours=105))
+    assert subjects(seen) == ["Request 5", "Request 4", "News 0", "News 1"]
+    assert (len(seen.requests), seen.requests_total) == (2, 6)
+    assert (seen.debtors[0].requests, seen.debtors[0].oldest) == (6, NOW - timedelta(hours=105))
 
 
-def test_a_long_thread_keeps_its_first_message_and_its_newest(lead, monkeypatch):
+def test_a_long_thread_keeps_its_first_message_its_open_requests_and_its_newest(lead, monkeypatch):
     monkeypatch.setattr(bounds, "MAX_THREAD", 3)
     with Past(lead) as past:
         message = past.send(9, "lead", "backend", "Long", "0")
-        for n in range(1, 6):
-            message = past.reply(9 - n, message.to[0], message, str(n))
-    (thread,) = briefing_of(lead).threads
-    assert ([letter.message.body for letter in thread.letters], thread.total) == (
-        ["0", "4", "5"],
-        6,
-    )
+        for n in range(1, 8):
+            kind = "request" if n == 2 else "info"
+            past.reply(9 - n, "backend", message, str(n), type=kind)
+    lead.do("flush")
+    kept = [(e.message.body, e.position, e.thread_size) for e in briefing_of(lead).excerpts]
+    assert kept == [(str(n), n, 8) for n in (2, 0, 7, 6)]
 
 
 def test_replies_outlive_a_purged_first_message(lead):
@@ -108,8 +106,7 @@ def test_replies_outlive_a_purged_first_message(lead):
         secret = past.send(2, "lead", "backend", "Keys", "The secret")
         past.reply(1, "backend", secret, "Revoked")
     lead.do("purge", secret.id)
-    (thread,) = briefing_of(lead).threads
-    assert [letter.message.body for letter in thread.letters] == ["Revoked"]
+    assert [excerpt.message.body for excerpt in briefing_of(lead).excerpts] == ["Revoked"]
 
 
 @pytest.mark.parametrize(
@@ -130,7 +127,6 @@ def test_a_day_is_the_readers_own(lead):
     with Past(lead) as past:
         for hours in (72, 10):
             past.send(hours, "lead", "backend", "Late in Greenwich, early in Delhi")
-    with open_mailbox(lead.store, None, print) as mailbox:
-        delhi = gather(mailbox, now=NOW.astimezone(timezone(timedelta(hours=5.5))))
+    delhi = briefing_of(lead, now=NOW.astimezone(timezone(timedelta(hours=5.5))))
     assert briefing_of(lead).traffic.counts == [1, 0, 1, 0]
     assert delhi.traffic.counts == [1, 0, 0, 1]

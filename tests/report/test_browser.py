@@ -8,7 +8,7 @@ import pytest
 
 from pibmo_relay.report.page import render
 from tests.report.browser import chromium
-from tests.report.office import PEER, Past, briefing_of, office
+from tests.report.sample import PEER, Past, briefing_of, sample
 from tests.support import Team, roster_of
 
 pytestmark = pytest.mark.browser
@@ -37,7 +37,7 @@ def visit(tmp_path):
 
 @pytest.fixture
 def html(tmp_path):
-    return render(briefing_of(office(tmp_path)))
+    return render(briefing_of(sample(tmp_path)))
 
 
 @pytest.fixture

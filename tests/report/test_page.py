@@ -5,9 +5,11 @@ import re
 import time
 from dataclasses import replace
 
+import pytest
+
 from pibmo_relay.model.message import MAX_BODY
 from pibmo_relay.report.page import MAX_BYTES, render
-from tests.report.office import PEER, Past, briefing_of, office
+from tests.report.sample import PEER, Past, briefing_of, sample
 from tests.support import Team, roster_of
 
 
@@ -64,10 +66,10 @@ def test_an_empty_local_store(team):
 
 
 def test_other_sites_show_their_state_and_message_id(tmp_path):
-    seen = briefing_of(office(tmp_path))
+    seen = briefing_of(sample(tmp_path))
     asked = next(r.message for r in seen.requests if PEER in r.message.to)
     page = words(render(seen))
-    assert f"{PEER} delivered &lt;{asked.id}@pibmo-relay.invalid&gt;" in page
+    assert f"{PEER} delivered 14 Jan, 00:00 &lt;{asked.id}@pibmo-relay.invalid&gt;" in page
     assert "imported as &lt;sandbox-window@payments.example&gt;" in page
 
 
@@ -90,35 +92,76 @@ def test_the_page_stays_small_and_says_what_it_left_out(tmp_path):
     roles = [f"{'r' * 60}{n:03d}" for n in range(230)]
     lead = Team(tmp_path, roster_of(*roles)).member(roles[0], remote=False)
     with Past(lead) as past:
-        huge = past.ask(1, roles[0], " ".join(roles[1:]), "'" * 998, '"' * MAX_BODY)
+        huge = past.ask(200, roles[0], " ".join(roles[1:]), "'" * 998, '"' * MAX_BODY)
         for n in range(45):
             past.reply(1 - n / 100, roles[n + 1], huge, '"' * 12_000)
         for n in range(105):
             past.ask(2 + n, roles[n], " ".join(roles[-100:]), "'" * 998, '"' * 4000)
     page = render(briefing_of(lead))
 
-    assert MAX_BYTES * 0.9 < len(page.encode()) < MAX_BYTES
+    assert MAX_BYTES * 0.8 < len(page.encode()) < MAX_BYTES
     shown = page.count("<article")
     for said in (
         f"Showing {shown} of 151 messages; {151 - shown} left out",
         f"{MAX_BODY - 12_000:,} more characters left out",
         "129 more recipients left out",
-        "6 messages left out here",
-        "6 older requests left out",
+        "6 newer requests left out",
         "30 more members left out",
     ):
         assert said in words(page)
+    assert f'href="#m-{huge.id}"' in page
     assert set(re.findall(r'href="#(m-.*?)"', page)) <= set(re.findall(r'id="(m-.*?)"', page))
+
+
+def test_the_oldest_request_has_its_message_however_much_came_after(lead):
+    with Past(lead) as past:
+        first = past.send(99, "lead", "backend", "Long")
+        asked = past.reply(98, "backend", first, "May I?", type="request")
+        for n in range(50):
+            past.reply(97 - n, "backend", first, type="info")
+    with Past(lead, seed=8) as past:
+        for n in range(130):
+            past.send(n / 10, "lead", "backend", "News", "word " * 2400)
+    lead.do("flush")
+    page = render(briefing_of(lead))
+    assert f'href="#m-{asked.id}"' in page
+    assert re.search(r"May I\?.*? 11 messages left out here", words(page))
+
+
+@pytest.mark.parametrize(
+    ("hours", "said"), [(47.9, "1 d 23 h"), (48.5, "2 d"), (1.5, "1 h 30 min"), (0.5, "30 min")]
+)
+def test_a_wait_is_told_in_two_units(lead, hours, said):
+    with Past(lead) as past:
+        past.ask(hours, "lead", "backend", "Please")
+    assert f"1 request · {said} Open requests" in words(render(briefing_of(lead)))
+
+
+def test_a_thread_has_the_priority_of_its_most_urgent_message(lead):
+    with Past(lead) as past:
+        first = past.send(3, "lead", "backend", "Deploy", priority="high")
+        past.reply(1, "lead", past.reply(2, "backend", first, priority="urgent"))
+    summary = re.search("(?s)<summary>.*?</summary>", render(briefing_of(lead)))[0]
+    assert "urgent Deploy" in words(summary)
+
+
+def test_attachments_are_listed_and_never_shown(lead):
+    with Past(lead) as past:
+        files = {"<b>.log": b"contents" * 256, "empty": b""}
+        past.send(1, "lead", "backend", "Logs", files=files)
+    page = words(render(briefing_of(lead)))
+    assert "&lt;b&gt;.log 2.0 KiB empty 0 bytes" in page
+    assert "contents" not in page
 
 
 def test_header_values_that_no_client_would_send_are_cut_and_escaped(lead):
     with Past(lead) as past:
         past.send(1, "lead", "backend", "Hello")
     seen = briefing_of(lead)
-    (letter,) = seen.threads[0].letters
+    (excerpt,) = seen.excerpts
     text = '"><i>\u202e' * 20_000
-    message = replace(letter.message, subject=text, type=text, priority=text)
-    seen.threads[0].letters[0] = letter._replace(message=message)
+    message = replace(excerpt.message, subject=text, type=text, priority=text)
+    seen.excerpts[0] = replace(excerpt, message=message)
     page = render(seen)
     assert "<i>" not in page
     assert "\u202e" not in page

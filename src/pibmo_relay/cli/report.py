@@ -20,33 +20,31 @@ def report(
         typer.Option(
             parser=moment,
             metavar="WHEN",
-            help="Only mail from a date (UTC), or an age like 7d.",
+            help="List only mail from a date (UTC), or an age like 7d.",
         ),
     ] = None,
     offline: Offline = False,
 ) -> None:
     """Write a page that shows who is waiting on whom.
 
-    It is one file under 5 MB, with at most the newest 1,000 messages, and it says what it left
-    out. This needs no role, and marks nothing.
+    It is one file under 5 MB, with at most 1,000 messages: the oldest open requests first, then
+    the newest threads. It says what it left out. This needs no role, and marks nothing.
     """
-    from pibmo_relay.mailbox.briefing import gather
-    from pibmo_relay.report.page import render
+    from pibmo_relay.app.report import briefing_page
 
     session = current(ctx)
     if out == "-" and session.json:
         ctx.fail("--json and --out - would both write to stdout.")
-    briefing = session.look(lambda mailbox: gather(mailbox, since), offline)
-    page = render(briefing)
+    page = session.look(lambda mailbox: briefing_page(mailbox, since), offline)
     if out == "-":
-        session.write(page)
+        session.write(page.html)
         return
     path = Path(out).absolute()
     try:
-        size = path.write_bytes(page.encode())
+        size = path.write_bytes(page.html.encode())
     except OSError as error:
         raise RelayError("bad_file", f"Cannot write {out}: {error.strerror}.") from None
     session.confirm(
-        {"path": str(path), "bytes": size, "open_requests": briefing.requests_total},
-        f"wrote  {inert(str(path))}  ({count(briefing.requests_total, 'open request')})",
+        {"path": str(path), "bytes": size, "open_requests": page.open_requests},
+        f"wrote  {inert(str(path))}  ({count(page.open_requests, 'open request')})",
     )

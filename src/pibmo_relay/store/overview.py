@@ -20,7 +20,7 @@ class Debt(NamedTuple):
     oldest: datetime
 
 
-def debts(q: Queries, since: datetime | None) -> list[Debt]:
+def debts(q: Queries) -> list[Debt]:
     """Who is waiting on whom, longest first."""
     rows = q.db.execute(
         f"""SELECT asked.value, m.sender, count(*), min(m.date)
@@ -28,17 +28,15 @@ def debts(q: Queries, since: datetime | None) -> list[Debt]:
         WHERE asked.value != m.sender AND NOT EXISTS (
             SELECT 1 FROM messages r WHERE r.parent = m.id AND r.sender = asked.value)
         GROUP BY 1, 2 ORDER BY 4, 1, 2""",
-        [_bound(since, "")],
+        [""],
     )
     return [Debt(asked, asker, total, parse_date(date)) for asked, asker, total, date in rows]
 
 
 def open_requests(q: Queries, since: datetime | None, limit: int) -> list[Header]:
-    """Everyone's newest unanswered requests, oldest first."""
-    query = f"SELECT head FROM {_OPEN} ORDER BY b.date DESC LIMIT ?"
-    return [decode_header(head) for (head,) in q.db.execute(query, [_bound(since, ""), limit])][
-        ::-1
-    ]
+    """Everyone's oldest unanswered requests."""
+    query = f"SELECT head FROM {_OPEN} ORDER BY b.date LIMIT ?"
+    return [decode_header(head) for (head,) in q.db.execute(query, [_bound(since, ""), limit])]
 
 
 def awaited(q: Queries, since: datetime | None) -> Counter[str]:
@@ -73,15 +71,6 @@ def recent_threads(q: Queries, since: datetime | None, messages: int) -> list[st
     """The threads of the newest `messages` messages, the last to be active first."""
     query = "SELECT thread FROM messages WHERE date >= ? ORDER BY date DESC LIMIT ?"
     return list(dict.fromkeys(t for (t,) in q.db.execute(query, [_bound(since, ""), messages])))
-
-
-def thread_by_date(q: Queries, thread_id: str) -> list[str]:
-    """The ids in a thread, oldest first."""
-    query = (
-        "SELECT date, id FROM messages WHERE thread = :id AND thread != id "
-        "UNION SELECT date, id FROM messages WHERE id = :id AND thread = id ORDER BY 1, 2"
-    )
-    return [message_id for _, message_id in q.db.execute(query, {"id": thread_id})]
 
 
 def _bound(date: datetime | None, otherwise: str) -> str:

@@ -8,17 +8,28 @@ const fields = form.elements;
 const threads = all(".thread");
 const requests = all(".requests > [data-type]");
 
-const fold = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
+const FILTERS = ["text", "member", "site", "type"];
+
+// In other scripts a mark makes another letter, as in バ and ハ.
+const ACCENTS = /([\p{sc=Latin}\p{sc=Greek}\p{sc=Hebrew}\p{sc=Arabic}])\p{M}+/gu;
+const fold = (text) => text.normalize("NFKD").replace(ACCENTS, "$1").normalize("NFC").toUpperCase();
 const folded = new Map();
 
-// A request's row has no body, so it is also found by the words of its message.
-function textOf(item) {
+// A request's row has no body, so it stands for its message.
+const messageOf = (item) => {
+  const link = item.querySelector("a.subject");
+  return link ? byId(link.hash.slice(1)) : item;
+};
+
+// What the sender wrote, and none of the page's own labels.
+function holds(item, word) {
   if (!folded.has(item)) {
-    const link = item.matches("li") && item.querySelector("a");
-    const message = link ? byId(link.hash.slice(1)).textContent : item.id;
-    folded.set(item, fold(`${item.textContent} ${message}`));
+    const message = messageOf(item);
+    const parts = all(".subject, .typed, .given", message).map((part) => part.textContent);
+    folded.set(item, [fold([item.dataset.members, ...parts].join(" ")), fold(message.id.slice(2))]);
   }
-  return folded.get(item);
+  const [text, id] = folded.get(item);
+  return text.includes(word) || (word.length >= 8 && id.startsWith(word));
 }
 
 function filter() {
@@ -29,7 +40,7 @@ function filter() {
     lists(item.dataset.members, member) &&
     lists(item.dataset.sites, site) &&
     (!type || item.dataset.type === type) &&
-    words.every((word) => textOf(item).includes(word));
+    words.every((word) => holds(item, word));
 
   for (const request of requests) request.hidden = !matches(request);
   for (const thread of threads) {
@@ -43,27 +54,38 @@ function filter() {
   document.querySelector(".requests > .empty").hidden = left(requests) > 0;
   document.querySelector(".threads .empty").hidden = left(threads) > 0;
   byId("clear").hidden = !active;
-  byId("matches").value = active
+  byId("tally").value = active
     ? `${left(requests)} of ${requests.length} requests, ${left(threads)} of ${threads.length} threads`
     : "";
+  const chosen = [
+    words.length && `“${fields.text.value.trim()}”`,
+    member && `member ${member}`,
+    site && (site === "." ? "this site" : `site ${site}`),
+    type && `type ${type}`,
+  ].filter(Boolean);
+  all(".filtered").forEach((label, n) => {
+    label.hidden = !active;
+    label.textContent = `${left([requests, threads][n])} shown, filtered by ${chosen.join(", ")}`;
+  });
+  byId("everything")?.toggleAttribute("hidden", active);
   for (const button of all("[data-member]")) {
     button.setAttribute("aria-pressed", button.dataset.member === member);
   }
 }
 
-function clear() {
-  for (const name of ["text", "member", "site", "type"]) fields[name].value = "";
+function choose(values = {}) {
+  for (const name of FILTERS) fields[name].value = values[name] ?? "";
   filter();
 }
 
+// The browser does the scrolling, so that Back returns to where the reader was.
 function reveal(hash) {
   const message = hash.startsWith("#m-") && byId(hash.slice(1));
-  if (!message) return;
+  if (!message) return null;
   const thread = message.closest(".thread");
-  if (thread.hidden) clear();
+  if (thread.hidden) choose();
   thread.open = true;
-  message.focus();
-  message.scrollIntoView();
+  return message;
 }
 
 function step(by) {
@@ -73,29 +95,38 @@ function step(by) {
 }
 
 form.addEventListener("input", filter);
-form.addEventListener("reset", clear);
+form.addEventListener("reset", () => choose());
 form.addEventListener("submit", (event) => {
   event.preventDefault();
   step(0);
 });
 
-document.addEventListener("click", ({ target }) => {
-  const { member } = target.dataset;
-  if (member) {
+for (const button of all("[data-member]")) {
+  button.addEventListener("click", () => {
+    const { member } = button.dataset;
     if (![...fields.member.options].some((option) => option.value === member)) {
       fields.member.add(new Option(member));
     }
     fields.member.value = fields.member.value === member ? "" : member;
     filter();
-  } else if (target.matches("a.subject")) {
-    reveal(target.hash);
-  }
-});
+  });
+}
+
+for (const link of all("a.subject")) {
+  link.addEventListener("click", () => {
+    history.replaceState(Object.fromEntries(new FormData(form)), "");
+    // Following a link to where we are would replace this entry, and leave no way back.
+    if (link.hash === location.hash) history.pushState(null, "");
+    reveal(link.hash);
+  });
+}
+
+addEventListener("popstate", ({ state }) => (state ? choose(state) : reveal(location.hash)));
 
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  const typing = event.target.matches("input, select");
-  if (event.key === "Escape") clear();
+  const typing = event.target.matches("#filters :is(input, select)");
+  if (event.key === "Escape") choose();
   else if (typing) return;
   else if (event.key === "/") fields.text.focus();
   else if (event.key === "j") step(1);
@@ -118,4 +149,4 @@ byId("theme").addEventListener("click", () => {
 
 for (const id of ["filters", "theme", "expand"]) byId(id).hidden = false;
 filter();
-reveal(location.hash);
+reveal(location.hash)?.scrollIntoView();

@@ -1,4 +1,4 @@
-"""A believable fortnight of a team's mail. `python -m tests.report.office FILE.png` pictures it."""
+"""A believable fortnight of a team's mail. `python -m tests.report.sample FILE.png` pictures it."""
 
 import random
 import sys
@@ -6,11 +6,12 @@ import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from pibmo_relay.mailbox.briefing import gather
+from pibmo_relay.app.report import briefing
 from pibmo_relay.mailbox.views import open_mailbox
-from pibmo_relay.model.message import Message
+from pibmo_relay.model.message import Attachment, Message
 from pibmo_relay.report.page import render
 from pibmo_relay.store.adopt import open_store
+from pibmo_relay.store.changes import OpenGate
 from tests.support import Team, roster_of
 
 NOW = datetime(2027, 1, 14, 8, 30, tzinfo=UTC)
@@ -45,12 +46,16 @@ class Past:
     def __enter__(self):
         self._committing = self._store.transaction()
         self._tx = self._committing.__enter__()
+        self._tx.apply([OpenGate()])
         return self
 
     def __exit__(self, *failure):
         return self._committing.__exit__(*failure)
 
-    def send(self, hours_ago, sender, to, subject, body="Details.", *, parent=None, **fields):
+    def send(
+        self, hours_ago, sender, to, subject, body="Details.", *, parent=None, files=None, **fields
+    ):
+        files = files or {}
         new_id = "{:08x}-0000-4000-8000-{:012x}".format(*map(self._rng.getrandbits, (32, 48)))
         message = Message(
             id=new_id,
@@ -61,9 +66,10 @@ class Past:
             in_reply_to=parent and parent.id,
             date=NOW - timedelta(hours=hours_ago),
             body=body,
+            attachments=tuple(Attachment(name, len(data)) for name, data in files.items()),
             **fields,
         )
-        return self._tx.add_message(message)
+        return self._tx.add_message(message, attached=[*files.values()])
 
     def ask(self, *args, **fields):
         return self.send(*args, type="request", **fields)
@@ -81,12 +87,12 @@ class Past:
         self._tx.mark(owner, message.id, fact, NOW - timedelta(hours=hours_ago), volume)
 
 
-def briefing_of(member, since=None):
+def briefing_of(member, since=None, now=NOW):
     with open_mailbox(member.store, None, member.notices.append) as mailbox:
-        return gather(mailbox, since, NOW)
+        return briefing(mailbox, since, now)
 
 
-def office(root):
+def sample(root):
     """The lead's clone, with five open requests, one of which is not pushed yet."""
     lead = Team(root, ROSTER).lead
     with Past(lead) as past:
@@ -122,7 +128,9 @@ def _this_week(past):
 
     body = "Support has three reports since Monday. Can you find the cause?"
     bug = past.ask(6, "lead", "backend", "Customers charged twice on retry", body, priority="high")
-    found = past.reply(0.3, "backend", bug, TIMINGS, cc=("reviewer",))
+    found = past.reply(
+        0.3, "backend", bug, TIMINGS, cc=("reviewer",), files={"replay.log": b"." * 48_200}
+    )
     past.mark(0.2, "lead", found)
 
     body = "Two files, with tests. The risky part is the partial refund of a discounted line."
@@ -146,7 +154,7 @@ if __name__ == "__main__":
 
     with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
         html = Path(scratch, "report.html")
-        html.write_text(render(briefing_of(office(Path(scratch)))), encoding="utf-8")
+        html.write_text(render(briefing_of(sample(Path(scratch)))), encoding="utf-8")
         page = browser.new_page(viewport={"width": 1240, "height": 1227}, device_scale_factor=1.5)
         page.goto(html.as_uri())
         page.locator("summary", has_text="charged twice").click()

@@ -1,0 +1,42 @@
+"""The briefing page, made from the local copy."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from pibmo_relay.mailbox.status import receipts, status
+from pibmo_relay.mailbox.views import Mailbox
+
+if TYPE_CHECKING:
+    from pibmo_relay.report.briefing import Briefing
+
+
+@dataclass(frozen=True)
+class BriefingPage:
+    """One self-contained HTML document, and how many requests are open in the whole store."""
+
+    html: str
+    open_requests: int
+
+
+def briefing_page(mailbox: Mailbox, since: datetime | None = None) -> BriefingPage:
+    """The page as of now, with times in this machine's zone."""
+    from pibmo_relay.report.page import render
+
+    found = briefing(mailbox, since, mailbox.store.clock().astimezone())
+    return BriefingPage(render(found), found.requests_total)
+
+
+def briefing(mailbox: Mailbox, since: datetime | None, now: datetime) -> "Briefing":
+    """What the page is to show."""
+    from pibmo_relay.report.briefing import CloneView, gather
+
+    state = status(mailbox)
+    clone = CloneView(
+        upstream=state.upstream,
+        fetched=state.fetched,
+        pending=state.pending,
+        queued=state.queued,
+        receipts=lambda q, message: receipts(mailbox, q, message).receipts,
+    )
+    return mailbox.index.query(lambda q: gather(q, clone, since, now))
