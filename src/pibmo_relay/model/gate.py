@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.layout import FLAT_VERSION, VOLUMES_VERSION
+from pibmo_relay.model.message import Header
 
 GATED_VERSION = "pibmo-relay/4"
 
@@ -19,6 +20,12 @@ def required_features(version: str | None) -> frozenset[str] | None:
 
 def gated_version(features: Collection[str]) -> str:
     return " ".join([GATED_VERSION, *sorted(features)])
+
+
+def features_of(message: Header) -> list[Feature]:
+    """What a reader needs so as not to tear or misread this message."""
+    features: list[Feature] = ["attachments"] if message.attachments else []
+    return [*features, "tasks"] if message.expects == "any" else features
 
 
 def is_known(version: str | None) -> bool:

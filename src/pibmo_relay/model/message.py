@@ -46,7 +46,10 @@ class Attachment(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Header:
-    """All of a message but its body. `headers` holds the lines that the format does not name."""
+    """All of a message but its body. `headers` holds the lines that the format does not name.
+
+    `expects` says who must answer a request: `each` recipient, or `any` one, which makes it a task.
+    """
 
     id: str
     sender: str
@@ -60,6 +63,7 @@ class Header:
     date: datetime
     headers: tuple[tuple[str, str], ...] = ()
     attachments: tuple[Attachment, ...] = ()
+    expects: str | None = None
 
     @property
     def recipients(self) -> tuple[str, ...]:
@@ -81,6 +85,7 @@ class Header:
             "date": format_date(self.date),
             **({"headers": dict(self.headers)} if self.headers else {}),
             **({"attachments": _listed(self.attachments)} if self.attachments else {}),
+            **({"task": True} if (self.type, self.expects) == ("request", "any") else {}),
         }
 
 
@@ -149,6 +154,7 @@ def encode_header(header: Header) -> str:
         ("subject", header.subject),
         ("type", header.type),
         ("priority", header.priority),
+        ("expects", header.expects),
         ("thread", header.thread),
         ("in_reply_to", header.in_reply_to),
         ("date", format_date(header.date)),
@@ -200,6 +206,7 @@ def _parse_header(text: str) -> tuple[dict[str, Any], int]:
         raise ValueError("its header holds a stray carriage return or NUL")
     known: dict[str, str] = {}
     extra = []
+    expects = None
     attachments: tuple[Attachment, ...] = ()
     for line in block.split("\n"):
         key, colon, value = line.partition(":")
@@ -209,6 +216,8 @@ def _parse_header(text: str) -> tuple[dict[str, Any], int]:
             known[key] = value.removeprefix(" ")
         elif key == "attachments" and not attachments and (listed := _parse_attachments(value)):
             attachments = listed
+        elif key == "expects" and not expects and value in (" each", " any"):
+            expects = value[1:]
         else:
             extra.append((key, value.removeprefix(" ")))
     try:
@@ -236,6 +245,7 @@ def _parse_header(text: str) -> tuple[dict[str, Any], int]:
         "date": date,
         "headers": tuple(extra),
         "attachments": attachments,
+        "expects": expects,
     }
     return fields, frame.end()
 

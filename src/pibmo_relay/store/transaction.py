@@ -69,8 +69,8 @@ class Transaction:
         """The file that `add_message` would add. Raises RelayError if it would refuse."""
         if not layout.is_random(message.id) and self.is_purged(message.id):
             raise RelayError("purged", f"The message {message.id} was purged; it cannot come back.")
-        if message.attachments:
-            self._check_allows("attachments")
+        for feature in gate.features_of(message):
+            self._check_allows(feature)
         return encode(message)
 
     def add_message(
@@ -88,8 +88,8 @@ class Transaction:
         found = None if layout.is_random(message.id) else self.locate(message.id)
         volume = self._next_volume() if found is None else found
         add = Add(Entry("message", volume, message.id), data)
-        if attached:
-            self.require("attachments")
+        for feature in gate.features_of(message):
+            self.require(feature)
         self.asked.append(add)
         stored = self._put_message(add, message, found)
         self.apply(map(Add, attachment_entries(message, volume), attached))
@@ -215,15 +215,15 @@ class Transaction:
             if (content := self._offered.get((entry.id, entry.name))) is not None
             and self.snapshot.objects.size(content) == size
         ]
-        if found is None and message.attachments:
+        if found is None and (features := gate.features_of(message)):
             # Of mail that the branch has lost, whatever is left is better than nothing.
             if len(attached) < len(message.attachments) and not add.lost:
                 return
-            self._open_gate(OpenGate(frozenset(["attachments"])))
+            self._open_gate(OpenGate(frozenset(features)))
         stored = self._put_message(add, message, found)
         # A keyed broadcast is one message, though two clones knew different rosters.
         to = stored.to if layout.is_random(message.id) else message.to
-        if replace(stored, date=message.date, to=to) != message:
+        if replace(stored, date=message.date, to=to, expects=message.expects) != message:
             self.conflicts.append(add)
         elif found is None:
             for file in attached:
