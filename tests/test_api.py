@@ -10,11 +10,12 @@ from pibmo_relay import Draft, RelayError, open_relay
 
 
 def test_the_public_names_are_these():
-    assert sorted(pibmo_relay.__all__) == [
+    assert set(pibmo_relay.__all__) == {
         *("Changed", "Draft", "Filters", "Flushed", "Header", "Listing", "Message", "Policy"),
         *("Relay", "RelayError", "Roster", "Sent", "TimedOutError", "TopologyGuardError"),
         *("log_to", "open_relay", "parse_roster"),
-    ]
+        *("SyncRelay", "open_relay_sync"),
+    }
     for name in pibmo_relay.__all__:
         assert getattr(pibmo_relay, name).__doc__
 

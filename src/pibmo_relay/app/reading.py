@@ -9,6 +9,7 @@ import trio
 from pibmo_relay.app.callbacks import Callback, call_back
 from pibmo_relay.app.core import Core, use_case
 from pibmo_relay.app.offline import status
+from pibmo_relay.app.report import briefing_page
 from pibmo_relay.app.results import Messages, ReadMessage, Text
 from pibmo_relay.mailbox.status import Status, Tracked, track
 from pibmo_relay.mailbox.views import DEFAULT_LIMIT, Listing, Located, Mailbox, Opened, Who
@@ -66,10 +67,7 @@ class Reading(Core):
 
     async def report(self, *, since: datetime | None = None, offline: bool = False) -> Text:
         """The briefing page, as one self-contained HTML document."""
-        from pibmo_relay.mailbox.briefing import gather
-        from pibmo_relay.report.page import render
-
-        return await self.view(lambda m: Text(render(gather(m, since))), offline=offline)
+        return await self.view(lambda m: Text(briefing_page(m, since).html), offline=offline)
 
     @use_case
     async def read(

@@ -1,0 +1,1 @@
+"""The relay for programs that do not run under trio: asyncio, and plain blocking calls."""
