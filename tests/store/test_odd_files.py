@@ -7,28 +7,45 @@ import pytest
 from tests.support import git
 
 
-def push_entry(team, mode, name, content="x"):
-    """Add one entry to the root of the remote's branch, as another machine's git could."""
-    blob = git(team.remote, "hash-object", "-w", "--stdin", input=content)
-    listing = git(team.remote, "ls-tree", "main") + f"\n{mode} blob {blob}\t{name}\n"
-    tree = git(team.remote, "mktree", input=listing)
+def push_entry(team, name, content="x"):
+    """Add one file to the remote's branch, under a path that git itself may refuse to add."""
+    mode, oid = "100644", git(team.remote, "hash-object", "-w", "--stdin", input=content)
+    root, *names = name.split("/")
+    for part in reversed(names):
+        kind = "blob" if mode == "100644" else "tree"
+        mode, oid = "040000", git(team.remote, "mktree", input=f"{mode} {kind} {oid}\t{part}\n")
+    entry = f"{mode} {'tree' if names else 'blob'} {oid}\t{root}\n"
+    tree = git(team.remote, "mktree", input=f"{git(team.remote, 'ls-tree', 'main')}\n{entry}")
     commit = git(team.remote, "commit-tree", "-p", "main", "-m", "Odd", tree)
     git(team.remote, "update-ref", "refs/heads/main", commit)
 
 
-@pytest.mark.parametrize("name", ["n" * 300, ".git"], ids=["long", "dot-git"])
-def test_a_name_that_cannot_be_checked_out_holds_up_no_mail(team, name):
+@pytest.mark.parametrize(
+    "name",
+    ["n" * 300, "n" * 300 + "/odd", ".git", ".git/odd", ".GIT/odd", "../odd", "a/.git/odd"],
+    ids=lambda name: name[-10:],
+)
+def test_a_name_that_cannot_be_checked_out_holds_up_neither_mail_nor_the_checkout(team, name):
     lead = team.lead
-    push_entry(team, "100644", name)
+    push_entry(team, name)
 
     lead.send()
     sent = lead.send()
 
-    assert sent.delivery == "pushed"
-    if name == ".git":
-        assert "invalid path '.git'" in lead.notices[-1]
-    else:
-        assert lead.git("rev-parse", "HEAD") == lead.head
+    assert (sent.delivery, lead.notices) == ("pushed", [])
+    assert lead.git("rev-parse", "HEAD") == lead.head
+    assert (lead.store / f"mail/{sent.id}.md").exists()
+    assert not list(team.root.rglob("odd"))
+
+
+def test_nothing_is_written_through_a_link_in_the_checkout(team, home):
+    (team.lead.store / "docs").symlink_to(home)
+    push_entry(team, "docs/odd")
+
+    team.lead.send()
+
+    assert not (home / "odd").exists()
+    assert team.lead.git("rev-parse", "HEAD") == team.lead.head
 
 
 def test_a_symlink_loop_from_another_member_fails_no_send_in_a_plain_clone(team):

@@ -1,25 +1,30 @@
-"""The working tree: a derived view of recent mail, there for `cat` and `grep`."""
+"""The working tree: a derived view of the mail, there for `cat` and `grep`."""
 
+import math
 import os
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 
 from pibmo_relay.events import emit
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.model.layout import ROSTER_FILE, volume_root
-from pibmo_relay.model.message import MAX_ORIGINAL
+from pibmo_relay.model.layout import ROSTER_FILE
+from pibmo_relay.model.roster import MAX_ROSTER
 from pibmo_relay.store import refs
 from pibmo_relay.store.adopt import adopt_head, uncommitted_roster_edit
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.failures import explained
+from pibmo_relay.store.files import read_text, write_atomically
 from pibmo_relay.store.git import run_git
 from pibmo_relay.store.locks import FileLock
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.snapshot import Snapshot
+from pibmo_relay.store.worktree import update_files
 
-_VOLUMES_SHOWN = 2
+# Each refresh rewrites git's index, which has about four entries for a message that is not bound.
+MAX_UNBOUND = 10_000
 _PERSON_IS_BUSY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 
 
@@ -46,32 +51,57 @@ def checkout_is_behind(store: Store) -> bool:
     return behind and checkout_branch(store) is not None
 
 
-def refresh_checkout(store: Store, patience: float) -> None:
+def refresh_checkout(
+    store: Store, patience: float, *, timeout: float = math.inf, whole: bool = False
+) -> None:
     """Bring the files, git's index and then the branch up to the local ref. Raises RelayError.
+
+    It waits `patience` seconds for another refresh, and stops after `timeout`; the next one goes
+    on from there. `whole` also restores files that are missing or empty.
 
     The branch moves last. Otherwise new mail would show as staged deletions, and a person's
     `git commit -a` would delete it.
     """
     with explained(store.path):
-        if not checkout_is_behind(store):
+        if not (whole or checkout_is_behind(store)):
             return
         lock = FileLock(store.state_dir / "checkout.lock")
-        with lock.held(patience):
+        with _limited(store, timeout) as tick, lock.held(patience, tick):
+            if lock.holder_died:
+                for name in ("index.lock", "HEAD.lock"):
+                    (store.git_dir / name).unlink(missing_ok=True)
             head = adopt_head(store)
             target, branch = store.snapshot(), checkout_branch(store)
-            if branch and head != target.commit:
-                if lock.holder_died:
-                    _clear_locks(store)
-                _update_files(store, store.at(head), target, lock)
-                emit("checkout.updated", commit=str(target.commit))
-                _move_branch(store, branch, head, target.commit)
-                (store.state_dir / "refreshing").unlink()
-                if not _cone(target):
+            if branch and (whole or head != target.commit):
+                _check_size(target)
+                # Its files would otherwise pass for a person's, being of neither commit.
+                if unfinished := _unfinished(store):
+                    _advance(store, branch, store.at(head), store.at(unfinished), tick, whole)
+                _advance(store, branch, store.at(unfinished or head), target, tick, whole)
+                if not target.folder("volumes"):
                     _make_mailboxes(store, target)
             if tracking := _tracking_ref(store):
                 # A push beside us moves this ref too, and it is only there for people.
                 with suppress(RelayError):
                     refs.move_ref(store.repo, tracking, store.ref(refs.BASE), store.ref(tracking))
+
+
+@contextmanager
+def _limited(store: Store, timeout: float) -> Iterator[Callable[[], None]]:
+    """Yields a function that raises after `timeout`, and has the commit lock obey it too."""
+    started, outer = store.clock(), store.tick
+
+    def tick() -> None:
+        if outer:
+            outer()
+        if (store.clock() - started).total_seconds() >= timeout:
+            raise RelayError("unfinished", "Time ran out. The next command goes on with them.")
+
+    store.tick = tick
+    try:
+        yield tick
+    finally:
+        store.tick = outer
 
 
 def _tracking_ref(store: Store) -> str | None:
@@ -80,87 +110,66 @@ def _tracking_ref(store: Store) -> str | None:
     return f"refs/remotes/{roster.remote}/{roster.branch}" if known else None
 
 
-def _update_files(store: Store, head: Snapshot, target: Snapshot, lock: FileLock) -> None:
-    def git(*args: str, check: bool = True) -> bool:
-        # git inherits the flock, so it stays held for as long as an orphaned git runs.
-        assert lock.fd is not None
-        return not run_git(store.path, *args, check=check, pass_fds=[lock.fd]).returncode
+def _check_size(target: Snapshot) -> None:
+    folders = (f"volumes/{name}/mail" for name in target.names("volumes") if name.isdigit())
+    counts = (len(target.folder(folder) or ()) for folder in ("mail", *folders))
+    if any(total > MAX_UNBOUND for total in accumulate(counts)):
+        raise RelayError(
+            "unbound",
+            f"Over {MAX_UNBOUND:,} messages are not yet in bound volumes. "
+            "Run `pibmo-relay upgrade`.",
+        )
 
-    cone = _cone(target)
-    if cone and _saved_cone(store) != cone:
-        # Or any folder left outside the cone makes each git command expand the whole index.
-        store.repo.config["sparse.expectFilesOutsideOfPatterns"] = True
-        git("sparse-checkout", "set", "--cone", "--sparse-index", *cone)
-        (store.state_dir / "cone").write_text(" ".join(cone))
 
-    # A refresh that dies leaves files of a commit that is neither HEAD nor the next target.
+def _unfinished(store: Store) -> Oid | None:
+    """The commit that a refresh was on its way to when it failed or died."""
+    names = re.findall("[0-9a-f]{40}", read_text(store.state_dir / "refreshing"))
+    return Oid(hex=names[-1]) if names and names[-1] in store.repo else None
+
+
+def _advance(
+    store: Store, branch: str, head: Snapshot, to: Snapshot, tick: Callable[[], None], whole: bool
+) -> None:
     begun = store.state_dir / "refreshing"
-    unfinished = [Oid(hex=name) for name in _names_in(begun) if name in store.repo]
-    with begun.open("a") as file:
-        file.write(f"\n{target.commit}")
-
-    trees = [str(commit) for commit in (head.commit, target.commit) if commit]
-    if not (lock.holder_died or unfinished) and git("read-tree", "-m", "-u", *trees, check=False):
-        return
-    # git would not overwrite something. Clear what a dead refresh left, keep what a person did.
-    shown = (head, *map(store.at, unfinished))
-    outdated = {path for old in shown for path in _outdated_files(store, old, target)}
-    if head.blob(ROSTER_FILE) != target.blob(ROSTER_FILE):
-        _check_roster_file(store, outdated)
-    if not git("read-tree", "--reset", str(target.commit), check=False):
-        if not (store.git_dir / "index.lock").exists():
-            (store.git_dir / "index").unlink(missing_ok=True)  # A power cut can leave it empty.
-        git("read-tree", "--reset", str(target.commit))
-    for path in outdated:
-        path.unlink()
-    if cone:
-        git("sparse-checkout", "reapply")
-    git("checkout-index", "--all", "--quiet", "--index", check=False)
+    if whole or head.tree != to.tree:
+        if head.blob(ROSTER_FILE) != to.blob(ROSTER_FILE):
+            _update_roster_file(store, to)
+        begun.write_text(str(to.commit))
+        _end_sparse_checkout(store)
+        update_files(store, head.tree, to.tree, tick, whole=whole)
+    emit("checkout.updated", commit=str(to.commit))
+    _move_branch(store, branch, head.commit, to.commit)
+    begun.unlink(missing_ok=True)
 
 
-def _check_roster_file(store: Store, outdated: set[Path]) -> None:
+def _update_roster_file(store: Store, to: Snapshot) -> None:
+    """Replace team.json, however it is laid out, unless it says something of a person's."""
+    path = store.path / ROSTER_FILE
+    try:
+        wanted = to.read(ROSTER_FILE, MAX_ROSTER)
+    except ValueError:
+        wanted = None
+    with suppress(OSError):
+        if path.stat().st_size <= MAX_ROSTER and path.read_bytes() == wanted:
+            return
     # If HEAD moved on under this edit, committing it would undo the other member's change.
-    if store.path.resolve() / ROSTER_FILE not in outdated and uncommitted_roster_edit(store):
+    if uncommitted_roster_edit(store):
         raise RelayError(
             "roster_edited",
             "team.json has an edit here and has also changed elsewhere. Commit or undo the edit.",
         )
+    if wanted and path.is_file():
+        write_atomically(path, wanted)
 
 
-def _names_in(path: Path) -> set[str]:
-    return set(re.findall("[0-9a-f]{40}", path.read_text())) if path.exists() else set()
-
-
-def _cone(target: Snapshot) -> list[str]:
-    """The folders to check out, or nothing while the whole store is small enough."""
-    if len(target.volumes) <= _VOLUMES_SHOWN:
-        return []
-    return [volume_root(volume).rstrip("/") for volume in target.volumes[-_VOLUMES_SHOWN:]]
-
-
-def _saved_cone(store: Store) -> list[str]:
-    saved = store.state_dir / "cone"
-    return saved.read_text().split() if saved.exists() else []
-
-
-def _outdated_files(store: Store, head: Snapshot, target: Snapshot) -> Iterator[Path]:
-    """Files that hold the old version of a changed path, or a torn copy of the new one."""
-    root = store.path.resolve()
-    for name, old, new in store.objects.diff(head.tree, target.tree):
-        path = root / name
-        if os.path.isfile(path) and _has_no_link(path) and path.stat().st_size <= MAX_ORIGINAL:
-            data = path.read_bytes()
-            with suppress(ValueError):
-                before, after = (
-                    oid and store.objects.read(oid, MAX_ORIGINAL) for oid in (old, new)
-                )
-                if data == before or (after and after != data and after.startswith(data)):
-                    yield path
-
-
-def _clear_locks(store: Store) -> None:
-    for name in ("index.lock", "info/sparse-checkout.lock", "config.worktree.lock", "HEAD.lock"):
-        (store.git_dir / name).unlink(missing_ok=True)
+def _end_sparse_checkout(store: Store) -> None:
+    """Release 0.1.0 checked out two volumes. With no index, the refresh adds all the rest."""
+    cone = store.state_dir / "cone"
+    if cone.exists():
+        for key in ("core.sparseCheckout", "index.sparse"):
+            run_git(store.path, "config", "--worktree", key, "false")
+        (store.git_dir / "index").unlink(missing_ok=True)
+        cone.unlink()
 
 
 def _move_branch(store: Store, branch: str, old: Oid | None, new: Oid | None) -> None:

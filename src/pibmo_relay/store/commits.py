@@ -1,5 +1,6 @@
 """Writing a commit and its objects, durably, without touching any ref."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import pygit2
-from pygit2.enums import FileMode, ObjectType, RepositoryOpenFlag
+from pygit2.enums import FileMode, ObjectType
 
+from pibmo_relay.store.files import sync_folder
 from pibmo_relay.store.objects import Objects, Oid
+from pibmo_relay.store.repository import open_repository
 
 Files = Mapping[str, bytes | Oid | None]
 
@@ -31,12 +34,36 @@ def write_commit(
     On return every new object has been fsynced and read back. The reading matters: libgit2
     takes an existing file for the object, even one that a crash left empty.
     """
-    packed = len(files) >= _PACK_FROM
-    repo = objects.repo
-    if packed:
-        repo = pygit2.Repository(repo.path, RepositoryOpenFlag.NO_SEARCH)
-        repo.odb.add_backend(_Memory(), 100)
+    if len(files) < _PACK_FROM:
+        try:
+            commit, trees, blobs = _write(objects, objects.repo, parent, files, authors, summary)
+        except (OSError, pygit2.GitError) as error:
+            # A repack removes empty folders of loose objects, also one that libgit2 has just made.
+            # Nothing removes the folder of packs.
+            if os.strerror(errno.ENOENT) not in str(error):
+                raise
+        else:
+            for oid in (commit, *blobs):
+                objects.repo.odb.read(oid)
+            for oid in trees:
+                objects.tree(oid)
+            return commit
+    repo = open_repository(Path(objects.repo.workdir))
+    repo.odb.add_backend(_Memory(), 100)
+    commit, trees, blobs = _write(objects, repo, parent, files, authors, summary)
+    _write_pack(repo, [commit, *trees, *blobs])
+    return commit
 
+
+def _write(
+    objects: Objects,
+    repo: pygit2.Repository,
+    parent: Oid | None,
+    files: Files,
+    authors: Sequence[str],
+    summary: str,
+) -> tuple[Oid, list[Oid], list[Oid]]:
+    """Write the new objects to `repo`. Returns the commit, the trees and the blobs."""
     blobs: dict[bytes, Oid] = {}
     folders: dict[str, Any] = {}
     for path, content in files.items():
@@ -61,15 +88,7 @@ def write_commit(
     credits = "".join(f"\nCo-authored-by: {other.name} <{other.email}>" for other in others)
     text = f"{summary}\n{credits}\n" if credits else f"{summary}\n"
     commit = repo.create_commit(None, author, author, text, tree, [parent] if parent else [])
-
-    if packed:
-        _write_pack(repo, [commit, *trees, *blobs.values()])
-    else:
-        for oid in (commit, *blobs.values()):
-            repo.odb.read(oid)
-        for oid in trees:
-            objects.tree(oid)
-    return commit
+    return commit, trees, list(blobs.values())
 
 
 def release_packs(git_dir: Path) -> None:
@@ -97,11 +116,7 @@ def _write_pack(repo: pygit2.Repository, oids: list[Oid]) -> None:
             data.with_suffix(suffix).replace(folder / data.with_suffix(suffix).name)
     finally:
         shutil.rmtree(scratch)
-    fd = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
+    sync_folder(folder)
 
 
 def _write_tree(

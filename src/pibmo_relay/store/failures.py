@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,12 @@ from pibmo_relay.model.errors import DamagedError, RelayError
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
+# pygit2 names the object that it could not read. Of one that it met on the way, it has only words.
+_DAMAGE = re.compile(
+    r"^'?[0-9a-f]{40}\b|object not found|invalid object|loose object|hash mismatch|zlib|"
+    r"incorrect (header|data) check|invalid pack|failed to (parse|apply) (commit|tree|delta)"
+)
+_SYSTEM = (*map(os.strerror, errno.errorcode), "out of memory")
 
 
 def disk_error(store: Path, error: Exception) -> RelayError:
@@ -26,7 +33,11 @@ def disk_error(store: Path, error: Exception) -> RelayError:
             f"Cannot write to {store} ({detail}). If an agent's sandbox makes it read-only, "
             "use the MCP server (`pibmo-relay mcp`), which runs outside the sandbox.",
         )
-    if isinstance(error, pygit2.GitError):
+    if (
+        isinstance(error, pygit2.GitError)
+        and _DAMAGE.search(detail)
+        and not detail.endswith(_SYSTEM)
+    ):
         return DamagedError(detail)
     return RelayError("io", f"Cannot use the store at {store}: {detail}")
 

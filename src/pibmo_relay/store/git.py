@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from pibmo_relay.model.errors import RelayError
@@ -28,8 +28,8 @@ GIT = (
 NO_GIT = "The git program was not found on PATH. Install git 2.36 or later."
 
 
-def git_environment() -> dict[str, str]:
-    """This process's environment, made safe for git. A user's own GIT_ASKPASS is kept."""
+def git_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
+    """This process's environment, made safe for git, plus `extra`. A user's GIT_ASKPASS stays."""
     kept = {key: value for key, value in os.environ.items() if key not in _REPOSITORY_VARIABLES}
     return {
         "GIT_ASKPASS": "",
@@ -39,6 +39,7 @@ def git_environment() -> dict[str, str]:
         "LC_ALL": "C",
         "SSH_ASKPASS": "false",
         "SSH_ASKPASS_REQUIRE": "force",
+        **(extra or {}),
     }
 
 
@@ -47,20 +48,18 @@ def run_git(
     *args: str,
     check: bool = True,
     timeout: float = 120,
-    pass_fds: Sequence[int] = (),
     environment: Mapping[str, str] | None = None,
 ) -> subprocess.CompletedProcess[str]:
     """Run a git command that stays on this machine. With `check`, a failure raises RelayError."""
     try:
         result = subprocess.run(
             [*GIT, "-C", folder, *args],
-            env={**git_environment(), **(environment or {})},
+            env=git_environment(environment),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
             errors="surrogateescape",
             timeout=timeout,
-            pass_fds=pass_fds,
             start_new_session=True,
         )
     except FileNotFoundError:

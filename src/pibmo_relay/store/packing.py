@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,11 +16,19 @@ MAX_LOOSE = 2000
 MAX_PACKS = 24
 
 _SAMPLED = ("17", "5c", "a3", "e8")
+_SCRATCH = ("tmp_", ".tmp-", "pack_git2_")
+# A download is given up long before it has been silent for this long.
+_SILENT_FOR = 120.0
+# These are git's, and a person's command may hold one for minutes.
+_GIT_LOCKS = ("packed-refs.lock", "index.lock")
 _ABANDONED_AFTER = 3600.0
 
 # A geometric repack rewrites only the small packs and deletes no object, reachable or not.
 # That is what makes it safe beside a writer, and safe to kill.
-_REPACK = (*GIT, "-c", "pack.threads=1", "repack", "-d", "-q", "-n", "--geometric=2")
+_REPACK = (
+    *(*GIT, "-c", "pack.threads=1", "repack", "-d", "-q", "-n", "--geometric=2"),
+    "--no-write-bitmap-index",  # A bitmap needs one pack, so `repack.writeBitmaps` would fail it.
+)
 
 
 def packing_is_due(store: Store) -> bool:
@@ -37,7 +44,7 @@ def start_packing(store: Store) -> None:
     if not lock.try_acquire():
         return
     try:
-        _sweep(store)
+        forget_abandoned(store, _ABANDONED_AFTER)
         assert lock.fd is not None
         subprocess.run(
             ["/bin/sh", "-c", 'nice "$@" &', "sh", *_REPACK],
@@ -54,19 +61,31 @@ def start_packing(store: Store) -> None:
         lock.release()
 
 
-def _sweep(store: Store) -> None:
-    """Remove what killed fetches and repacks left behind."""
-    forget_abandoned(store, _ABANDONED_AFTER)
-    objects = store.git_dir / "objects"
-    leftovers = [
-        *objects.glob("tmp_*"),
-        *objects.glob("pack/tmp_*"),
-        *objects.glob("pack/.tmp-*"),
-        *objects.glob("pack/pack_git2_*"),
+def sweep(store: Store) -> None:
+    """Remove what killed downloads, repacks and git commands left behind."""
+    objects, now = store.git_dir / "objects", store.clock().timestamp()
+    scratch = [
+        folder / name
+        for folder in (objects, objects / "pack")
+        for name in _names(folder)
+        if name.startswith(_SCRATCH)
     ]
-    for path in leftovers:
+    # A repack can leave its files untouched for long, while it compresses.
+    lock = FileLock(store.state_dir / "packing.lock")
+    if scratch and lock.try_acquire():
+        try:
+            _remove_older(scratch, now - _SILENT_FOR)
+        finally:
+            lock.release()
+    _remove_older([store.git_dir / name for name in _GIT_LOCKS], now - _ABANDONED_AFTER)
+
+
+def _remove_older(paths: list[Path], moment: float) -> None:
+    for path in paths:
         with suppress(OSError):
-            if time.time() - path.stat().st_mtime > _ABANDONED_AFTER:
+            if path.lstat().st_mtime < moment and all(
+                inner.lstat().st_mtime < moment for inner in path.rglob("*")
+            ):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 

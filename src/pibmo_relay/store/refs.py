@@ -1,5 +1,7 @@
 """The refs that pibmo-relay keeps in a clone, and moving one safely."""
 
+import fcntl
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -49,7 +51,9 @@ def move_ref(repo: pygit2.Repository, name: str, new: Oid | None, old: Oid | Non
     started = time.time()
     while True:
         try:
-            return _swap(repo, name, new, old)
+            _flush_drive(repo, name)
+            _swap(repo, name, new, old)
+            return _flush_drive(repo, name)
         except (OSError, pygit2.GitError) as error:
             waited = time.time() - started
             if "lock" not in str(error) or waited > 2 * _LOCK_IS_STALE_AFTER:
@@ -65,6 +69,13 @@ def clear_stale_lock(repo: pygit2.Repository, name: str, waited: float = 0) -> N
         if max(waited, time.time() - lock.stat().st_mtime) > _LOCK_IS_STALE_AFTER:
             lock.unlink()
             emit("lock.cleared", ref=name)
+
+
+def _flush_drive(repo: pygit2.Repository, name: str) -> None:
+    """On macOS fsync stops at the drive's cache, which could also put a ref before its objects."""
+    if name == LOCAL and (command := getattr(fcntl, "F_FULLFSYNC", None)):
+        with suppress(OSError), open(os.path.join(repo.path, "HEAD"), "rb") as file:
+            fcntl.fcntl(file, command)  # A network volume refuses, and has only fsync.
 
 
 def _swap(repo: pygit2.Repository, name: str, new: Oid | None, old: Oid | None) -> None:

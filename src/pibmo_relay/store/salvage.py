@@ -32,7 +32,7 @@ def remove_damaged_objects(git_dir: Path) -> int:
 
 def _rewrite_from_checkout(folder: Path, damaged: set[str]) -> None:
     """For mail that is still queued, the checkout has the only other copy."""
-    listed = run_git(folder, "ls-files", "--stage", "--sparse", "-z", check=False).stdout
+    listed = run_git(folder, "ls-files", "--stage", "-z", check=False).stdout
     for oid, name in re.findall(r"100644 (\w+) 0\t([^\0]+)", listed):
         if oid in damaged:
             run_git(folder, "hash-object", "-w", "--no-filters", "--", name, check=False)
