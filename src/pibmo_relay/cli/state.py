@@ -41,6 +41,11 @@ def _status_lines(found: Status) -> Iterator[str]:
     yield f"upstream:   {upstream}"
     yield f"queued:     {count(found.pending, 'change') if found.pending else 'nothing'}"
     yield from (f"    {line}" for line in display.columns([*map(display.summary, found.queued)]))
+    if found.held_back:
+        yield "held back:  declined by the host. `flush` tries again, and `purge ID` gives up."
+        for held in found.held_back:
+            yield f"    {'  '.join(display.summary(held.message)) if held.message else held.id}"
+            yield f"        {inert(held.reason)}"
     if found.role:
         yield f"unread:     {count(found.unread, 'message')} for {found.role}"
         yield f"unanswered: {count(found.unanswered_total, 'request')}"

@@ -20,8 +20,9 @@ _PEER_STATES: tuple[PeerState, ...] = get_args(PeerState)
 class Receipt(NamedTuple):
     """How far a message has got with one recipient.
 
-    For a role: queued, delivered, read or answered. For a peer: unsent, sent, delivered, handled
-    or answered, with the `message_id` that it has in transit. `at` is when, if that is known.
+    For a role: queued, delivered, read, answered or undeliverable. For a peer: unsent, sent,
+    delivered, handled or answered, with the `message_id` that it has in transit. `at` is when, if
+    that is known.
     """
 
     recipient: str
@@ -45,6 +46,18 @@ class Tracked(Noted):
         return {**self.message.as_json(), "recipients": recipients, **self.notes_as_json()}
 
 
+class HeldBack(NamedTuple):
+    """A change that the host declined, in its own words. `id` is a message's, or `team.json`."""
+
+    id: str
+    reason: str
+    message: Header | None
+
+    def as_json(self) -> dict[str, Any]:
+        message = self.message.as_json() if self.message else {}
+        return {"id": self.id, **message, "reason": self.reason}
+
+
 @dataclass(frozen=True)
 class Status(Noted):
     """This clone's backlog and this member's open business. Lists hold the newest 50 at most.
@@ -58,6 +71,7 @@ class Status(Noted):
     fetched: float | None
     pending: int
     queued: list[Header]
+    held_back: list[HeldBack]
     unread: int
     unanswered: list[Tracked]
     unanswered_total: int
@@ -68,6 +82,7 @@ class Status(Noted):
         return {
             **{field.name: getattr(self, field.name) for field in fields(self)},
             "queued": [message.as_json() for message in self.queued],
+            "held_back": [held.as_json() for held in self.held_back],
             "unanswered": [tracked.as_json() for tracked in self.unanswered],
             "peer_mail": [tracked.as_json() for tracked in self.peer_mail],
             "tasks": [vars(task) for task in self.tasks],
@@ -94,6 +109,8 @@ def receipts(mailbox: Mailbox, q: Queries, message: Header) -> Tracked:
             receipt = Receipt(recipient, state, parse_stamp(facts.get(state)), message_id(message))
         elif stamp := facts.get("read") or facts.get("archived"):
             receipt = Receipt(recipient, "read", parse_stamp(stamp))
+        elif recipient not in q.snapshot.roster.addressable:
+            receipt = Receipt(recipient, "undeliverable")
         else:
             receipt = Receipt(recipient, "queued" if queued else "delivered")
         if recipient in answers:
@@ -102,7 +119,9 @@ def receipts(mailbox: Mailbox, q: Queries, message: Header) -> Tracked:
     return Tracked(message, found)
 
 
-def status(mailbox: Mailbox, tasks: Sequence[TaskFile] = ()) -> Status:
+def status(
+    mailbox: Mailbox, tasks: Sequence[TaskFile] = (), held: Sequence[tuple[str, str]] = ()
+) -> Status:
     store, who = mailbox.store, mailbox.who()
     role = mailbox.viewer(who.roster)
     pending = store.queued() if who.upstream else []
@@ -123,6 +142,7 @@ def status(mailbox: Mailbox, tasks: Sequence[TaskFile] = ()) -> Status:
             fetched=store.age("fetched"),
             pending=len(pending),
             queued=_newest([m for one in unsent[-DEFAULT_LIMIT:] if (m := q.message(one))]),
+            held_back=[HeldBack(key, why, q.message(key)) for key, why in held[:DEFAULT_LIMIT]],
             unread=q.total(role or "", "inbox", unread=True),
             unanswered=[receipts(mailbox, q, item.message) for item in waiting],
             unanswered_total=q.total(role or "", "waiting"),
