@@ -13,7 +13,7 @@ def test_the_public_names_are_these():
     assert set(pibmo_relay.__all__) == {
         *("Changed", "Draft", "Filters", "Flushed", "Header", "Listing", "Message", "Policy"),
         *("Relay", "RelayError", "Roster", "Sent", "TimedOutError", "TopologyGuardError"),
-        *("log_to", "open_relay", "parse_roster"),
+        *("log_to", "open_keystore", "open_relay", "parse_roster"),
         *("SyncRelay", "open_relay_sync"),
     }
     for name in pibmo_relay.__all__:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pibmo_relay.clients.blocking import SyncRelay as SyncRelay
     from pibmo_relay.clients.blocking import open_relay_sync as open_relay_sync
     from pibmo_relay.clients.opening import open_relay as open_relay
+    from pibmo_relay.app.site_views import open_keystore as open_keystore
     from pibmo_relay.events import log_to as log_to
     from pibmo_relay.mailbox.results import Changed as Changed
     from pibmo_relay.mailbox.results import Flushed as Flushed
@@ -46,6 +47,7 @@ _HOMES = {
     "TimedOutError": "model.errors",
     "TopologyGuardError": "model.errors",
     "log_to": "events",
+    "open_keystore": "app.site_views",
     "open_relay": "clients.opening",
     "open_relay_sync": "clients.blocking",
     "parse_roster": "model.roster",

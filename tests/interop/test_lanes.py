@@ -5,6 +5,7 @@ import re
 import httpx
 import pytest
 
+from pibmo_relay.model.errors import RelayError
 from pibmo_relay.sites.lane import envelope, keys
 from pibmo_relay.sites.vault.clone import anchor_of
 from tests.sites.support import PEER, US, Identity, flush_killed_at, letter, letters_in, put
@@ -73,7 +74,7 @@ def test_250_messages_cross_between_two_teams_despite_kills(
     own = ("--keystore", tmp_path / "other keys")
     cli("lane", "keygen", *own)
     bundle = put(tmp_path, "news.json", cli("lane", "export", *own).stdout)
-    lane = open_lane(lead, OUTSIDER, bundle, "--to", f"{US},{PEER}")
+    lane = open_lane(lead, OUTSIDER, bundle, "--to", f"{US},{PEER}", "--only-postmaster")
     monkeypatch.setenv("FAR_LANE", lane["token"])
     news.cli(
         *("lane", "add", "far", "--url", lane["url"], "--vault-id", lane["vault_id"], *own),
@@ -110,7 +111,7 @@ def test_250_messages_cross_between_two_teams_despite_kills(
 
 def test_bad_payloads_are_quarantined_and_block_nothing(lead, door, home):
     sender, forger = Identity(), Identity()
-    lane = open_lane(lead, OUTSIDER, bundle_file(home, sender))
+    lane = open_lane(lead, OUTSIDER, bundle_file(home, sender), "--only-postmaster")
     recipient = keys.read_bundle(door).encrypt
 
     def sealed(data, signer=sender):
@@ -129,7 +130,7 @@ def test_bad_payloads_are_quarantined_and_block_nothing(lead, door, home):
     for payload in (*bad.values(), sealed(good), sealed(good)):
         post(lane, payload)
     assert lead.cli("flush", "--json").json["routes"][0]["received"] == 1
-    secrets = lead.cli("site", "quarantine", "far").stdout
+    held = lead.cli("site", "quarantine", "far").stdout
     assert [reason for reason in bad if reason not in held] == []
 
     post(lane, sealed(good))
@@ -166,3 +167,20 @@ def test_lanes_open_and_close_without_dropping_the_others(team, lead, peer, door
     news.send(US)
     refused = news.cli("flush", env={"FAR_LANE": first["token"]}, expect=75).stderr
     assert "wrong or revoked" in refused
+
+
+def test_no_lane_opens_at_the_cost_of_another_postmaster(
+    team, lead, peer, door, home, tmp_path, monkeypatch
+):
+    lane = {"sender": OUTSIDER, "bundle": bundle_file(home, Identity())}
+    with pytest.raises(RelayError, match="--only-postmaster"):
+        lead.do("open_lane", "far", **lane)
+    assert lead.do("lanes", "far") == []
+
+    monkeypatch.setenv("LISTING", "a key of our own")
+    lead.do("open_lane", "far", **lane, only_postmaster=True, enum_key_env="LISTING")
+    other = peer.admit(team.member("lead", "second"), tmp_path / "second vault")
+    with pytest.raises(RelayError, match="--enum-key-env"):
+        other.do("open_lane", "far", **lane)
+    other.do("open_lane", "far", **lane, enum_key_env="LISTING")
+    assert lead.do("flush").routes[0].error is None

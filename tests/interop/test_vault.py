@@ -180,7 +180,7 @@ def test_what_must_not_be_pushed_stops_the_check_in_and_nothing_else(team, lead,
 
     key = (lead.vault / ".sg_vault/local/vault_key").read_text()
     for path, text, reason in [
-        (f"mail/{PEER}/inbox/planted.eml", "x", "outside our zone"),
+        (f"mail/{PEER}/inbox/planted.eml", "x", "outside our folders"),
         (f"mail/{US}/issues/open/001-key.md", key, "holds a vault key"),
     ]:
         stray = put(lead.vault, path, text)
@@ -230,3 +230,18 @@ def test_ask_carries_its_request_and_fetches_the_peers_answer(lead, peer):
         peer.push({f"mailroom/{US}/001-yes.eml": answer})
 
         assert asking.result().json["body"] == "Yes.\n"
+
+
+def test_a_letter_purged_before_its_push_never_reaches_the_vault(lead, peer):
+    wrong, right = lead.send(PEER, "Regretted").id, lead.send(PEER, "Meant").id
+    task = f"mail/{US}/issues/open/001-a.md"
+    put(lead.vault, task, "Committed with the letters.\n")
+    flush_killed_at(lead, "sgit.finished:commit")
+    put(lead.vault, task, "Edited since.\n")
+    lead.do("purge", wrong)
+    lead.cli("flush")
+    peer.pull()
+    assert ids_in(peer.mail / "mailroom" / PEER) == [right]
+    assert (peer.root / task).read_text() == "Edited since.\n"
+    assert peer.check_ins() == ["@Desk check-in: sent 1", "@Desk check-in: joined 1"]
+    assert "regretted" not in (peer.mail / f"sessions/{US}/notes.md").read_text()

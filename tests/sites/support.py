@@ -5,13 +5,15 @@ import json
 import sys
 import threading
 from contextlib import contextmanager
+from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from pibmo_relay.sites.lane.keys import Bundle
 from pibmo_relay.sites.vault.clone import anchor_of
-from tests.support import Team, roster_of, run
+from pibmo_relay.store.changes import OpenGate
+from tests.support import Team, block_on, roster_of, run
 
 US, PEER = "desk.near", "ops.far"
 TOKEN = "5e" * 32
@@ -43,6 +45,14 @@ def letter(subject="Plan", body="Some words.\n", *, sender=PEER, to=US, id=None,
     return f"{head}\n{body}".encode()
 
 
+def letter_with(files, **headers):
+    """A letter as a mail program writes it. `files` maps names to bytes."""
+    mail = message_from_bytes(letter(Content_Type="text/plain", **headers), policy=policy.default)
+    for name, data in files.items():
+        mail.add_attachment(data, "application", "octet-stream", filename=name)
+    return mail.as_bytes()
+
+
 def put(root, path, data):
     (root / path).parent.mkdir(parents=True, exist_ok=True)
     (root / path).write_bytes(data.encode() if isinstance(data, str) else data)
@@ -57,6 +67,16 @@ def team_with_site(root):
     """lead and analyst have addresses at the site `far`; builder has none."""
     site = {"peers": [PEER, "ana.far"], "as": {"lead": US, "analyst": "data.near"}}
     return Team(root, roster_of("lead", "analyst", "builder", sites={"far": site}))
+
+
+def open_gate(member):
+    """Let the store hold attachments, as `upgrade` does."""
+
+    async def once():
+        async with member.open() as relay:
+            await relay.replica.commit(lambda tx: tx.apply([OpenGate()]))
+
+    block_on(once)
 
 
 def offline_clone(root):
@@ -91,6 +111,8 @@ class LaneServer(ThreadingHTTPServer):
         self.pending = {}
         self.answers = []
         self.calls = []
+        self.per_reply = 100
+        self.too_large = set()
 
     def append(self, envelope, token=TOKEN):
         self.calls.append("append")
@@ -110,11 +132,14 @@ class LaneServer(ThreadingHTTPServer):
             entries = [{"inbox": self.pending[name][0], "file_id": name} for name in ids[:3]]
             return 200, {"status": "ok", "entries": entries, "truncated": len(ids) > 3}
         take = self.pending.pop if operation == "mark-processed" else self.pending.get
+        asked = body["file_ids"]
+        if operation == "fetch":
+            asked = [name for name in asked if name not in self.too_large][: self.per_reply]
         files = [
-            {"file_id": name, "content": base64.b64encode(take(name)[1]).decode()}
-            for name in body["file_ids"]
+            {"file_id": name, "content": base64.b64encode(take(name)[1]).decode()} for name in asked
         ]
-        return 200, {"status": "ok", "files": files}
+        deferred = [name for name in body["file_ids"] if name not in asked]
+        return 200, {"status": "ok", "files": files, "deferred": deferred}
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.model.message import Message
+from pibmo_relay.model.message import Attachment, Message
 from pibmo_relay.sites.eml import parse
 from pibmo_relay.sites.render import render
 from tests.sites.support import PEER, US, letter
@@ -67,16 +67,28 @@ def test_multipart_shows_the_plain_text_and_names_the_rest():
     read = parse(mail.as_bytes())
     assert read.body == "Plain.\n"
     assert read.hidden == (
-        "unnamed (text/html, 13 bytes)",
-        "../plan.pdf (application/pdf, 5 bytes)",
+        ("", "text/html", b"<p>Rich.</p>\n", False),
+        ("../plan.pdf", "application/pdf", b"12345", True),
     )
+
+
+@pytest.mark.parametrize(
+    ("sender", "address"),
+    [
+        ("first-run <first-run@office.test>", "first-run.no-team"),
+        ("lead", "lead.no-team"),
+        ("Zoë Lima <Zoe+ci@example.test>", "zoe-ci.no-team"),
+    ],
+)
+def test_a_sender_with_no_team_gets_an_address_that_no_role_can_have(sender, address):
+    assert parse(letter(From=sender)).sender == address
 
 
 @pytest.mark.parametrize(
     ("data", "reason"),
     [
-        (letter(From="lead"), "role.team"),
-        (letter(From="lead <lead@example.test>"), "role.team"),
+        (letter(From="<>"), "role.team"),
+        (letter(From="lead, analyst"), "one address"),
         (letter(From="../../x.y"), "role.team"),
         (letter(From=f"{PEER}, ana.far"), "one address"),
         (b"From: ana.far\n" + letter(), "exactly one From"),
@@ -112,6 +124,20 @@ def test_what_we_write_reads_back_exactly(subject, body, about):
     read = parse(data)
     assert (read.subject, read.body, dict(read.headers)["X-About"]) == (subject, body, about)
     assert email.message_from_bytes(data, policy=email.policy.default).get_content() == body
+
+
+@given(
+    st.text(st.characters(exclude_categories=["Cs"])),
+    st.lists(st.tuples(lines, st.binary()), min_size=1, max_size=3),
+)
+def test_attachments_read_back_exactly_here_and_in_a_mail_program(body, files):
+    attachments = tuple(Attachment(name, len(data)) for name, data in files)
+    sent = message(body=body, attachments=attachments)
+    data = render(sent, US, [PEER], [], [], [data for _, data in files])
+    read = parse(data)
+    assert (read.body, [(part.name, part.data) for part in read.hidden]) == (body, files)
+    parts = email.message_from_bytes(data, policy=email.policy.default).iter_attachments()
+    assert [part.get_content() for part in parts] == [data for _, data in files]
 
 
 def test_long_lines_are_encoded_for_transit():

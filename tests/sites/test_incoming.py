@@ -1,9 +1,14 @@
+from pathlib import Path
+
 import pytest
 
 from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.message import MAX_ATTACHED
+from pibmo_relay.model.message_ids import message_id
 from pibmo_relay.sites import eml, incoming
-from pibmo_relay.sites.render import message_id
-from tests.sites.support import PEER, US, letter
+from pibmo_relay.sites.exchange import Exchange
+from pibmo_relay.store.snapshot import Snapshot
+from tests.sites.support import PEER, US, VAULT_KEY, letter, letter_with, open_gate
 from tests.support import block_on
 
 
@@ -12,7 +17,7 @@ def receive(member, *letters, at=US):
         async with member.open() as relay:
             site = (await relay.who(offline=True)).roster.sites["far"]
             return await incoming.receive(
-                relay.replica, site, [(eml.parse(x), at) for x in letters]
+                Exchange.begin(relay.replica, site), [(eml.parse(x), at) for x in letters]
             )
 
     return block_on(once)
@@ -92,3 +97,57 @@ def test_what_is_not_shown_is_named_and_the_original_is_kept(team, home, data, r
     assert remark in found.body
     team.lead.cli("site", "original", found.id[:8], "--out", "saved.eml", "--offline")
     assert (home / "saved.eml").read_bytes() == data
+
+
+def attached(member, message):
+    async def once():
+        async with member.open() as relay:
+            return await relay.replica.query(
+                lambda q: {
+                    a.name: q.attachment(message.id, n) for n, a in enumerate(message.attachments)
+                }
+            )
+
+    return block_on(once)
+
+
+def test_files_become_attachments_as_far_as_they_fit(team):
+    open_gate(team.lead)
+    files = {"../a b.png": b"\x89PNG\r\n\0", "é.log": b""}
+    letters = letter_with(files), letter_with({"big": bytes(MAX_ATTACHED + 1)} | files)
+    receive(team.lead, *letters)
+    whole, big = (read(team.lead, data) for data in letters)
+    assert attached(team.lead, whole) == attached(team.lead, big) == files
+    assert (whole.body, "[Not shown: big" in big.body) == ("Some words.\n", True)
+    with pytest.raises(RelayError, match="is kept for"):
+        team.lead.do("original", whole.id)
+
+
+def test_a_store_that_is_not_upgraded_keeps_the_files_in_the_original(team, monkeypatch):
+    monkeypatch.setattr(Snapshot, "allows_format_4", False)
+    data = letter_with({"a.png": b"12345"})
+    receive(team.lead, data)
+    found = read(team.lead, data)
+    assert (found.attachments, "[Not shown: a.png" in found.body) == ((), True)
+    assert team.lead.do("original", found.id) == data
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        letter(body=VAULT_KEY),
+        letter(VAULT_KEY, id="1"),
+        letter(X_Key=VAULT_KEY),
+        letter_with({"env": VAULT_KEY.encode()}),
+        letter(Comments=VAULT_KEY, Content_Type="image/png"),
+    ],
+    ids=["body", "subject", "header", "file", "original"],
+)
+def test_a_credential_from_a_peer_stays_out_of_the_store(team, data):
+    open_gate(team.lead)
+    receive(team.lead, data)
+    found = read(team.lead, data)
+    assert (found.body.startswith("[Withheld."), found.attachments) == (True, ())
+    assert VAULT_KEY not in team.lead.git("log", "-p", "--all")
+    (item,) = team.lead.do("quarantine", "far")
+    assert Path(item.file).read_bytes() == data

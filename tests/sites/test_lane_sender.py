@@ -1,10 +1,10 @@
 import pytest
 
 from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.message_ids import message_id
 from pibmo_relay.model.roster import build_roster
 from pibmo_relay.sites import eml, settings
 from pibmo_relay.sites.lane import envelope
-from pibmo_relay.sites.render import message_id
 from tests.sites.support import PEER, TOKEN, US, put
 
 

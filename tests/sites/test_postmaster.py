@@ -1,11 +1,11 @@
 import pytest
 
 from pibmo_relay.model.errors import RelayError
+from pibmo_relay.sites.exchange import Exchange
 from pibmo_relay.sites.lane import envelope
-from pibmo_relay.sites.lane.postmaster import Collection
+from pibmo_relay.sites.lane.postmaster import Collector
 from pibmo_relay.sites.settings import Lane, Postmaster
 from pibmo_relay.sites.vault.clone import Clone, anchor_of
-from pibmo_relay.sites.visit import Visit
 from tests.sites.support import PEER, TOKEN, US, VAULT_KEY, Identity, letter, offline_clone
 
 
@@ -24,7 +24,7 @@ def collection(server, keystore, them, tmp_path, monkeypatch):
         bundle=them.bundle.as_json(),
         recipients=[US, "b.near"],
     )
-    office = Postmaster(
+    postmaster = Postmaster(
         url=server.url,
         keystore=str(keystore.root),
         key=keystore.pair(None).fingerprint,
@@ -33,8 +33,10 @@ def collection(server, keystore, them, tmp_path, monkeypatch):
     )
 
     async def begin(relay):
-        visit = Visit.begin(relay.replica, (await relay.who(offline=True)).roster.sites["far"])
-        return Collection(visit, Clone(offline_clone(tmp_path / "vault")), office)
+        exchange = Exchange.begin(
+            relay.replica, (await relay.who(offline=True)).roster.sites["far"]
+        )
+        return Collector(exchange, Clone(offline_clone(tmp_path / "vault")), postmaster)
 
     return begin
 
@@ -56,7 +58,7 @@ async def test_each_bad_payload_is_kept_with_its_reason_and_blocks_nothing(
     async with team.lead.open() as relay:
         lanes = await collection(relay)
         await lanes.collect()
-    assert [item.reason for item in lanes.visit.quarantine.items()] == [
+    assert [item.reason for item in lanes.exchange.quarantine.items()] == [
         "it is not an envelope",
         "it is not signed by the key registered for this lane",
         "it is not encrypted to the postmaster's key",
@@ -68,7 +70,7 @@ async def test_each_bad_payload_is_kept_with_its_reason_and_blocks_nothing(
     ]
     assert (len(team.lead.inbox()), lanes.forward, server.pending) == (1, [], {})
     assert team.lead.cli("site", "quarantine", "far", "--clear", "--json").json["total"] == 8
-    assert lanes.visit.quarantine.items() == []
+    assert lanes.exchange.quarantine.items() == []
 
 
 async def test_a_payload_stays_on_the_server_until_it_is_safe(team, server, post, collection):
@@ -90,4 +92,15 @@ async def test_a_wrong_passphrase_costs_no_mail(team, server, post, collection, 
         lanes = await collection(relay)
         with pytest.raises(RelayError, match="does not unlock"):
             await lanes.collect()
-    assert (len(server.pending), lanes.visit.quarantine.items()) == (1, [])
+    assert (len(server.pending), lanes.exchange.quarantine.items()) == (1, [])
+
+
+async def test_deferred_payloads_are_asked_for_again(team, server, post, collection):
+    for number in range(6):
+        post(letter(f"Number {number}"))
+    server.per_reply, server.too_large = 2, {next(iter(server.pending))}
+    async with team.lead.open() as relay:
+        lanes = await collection(relay)
+        await lanes.collect()
+    assert (len(team.lead.inbox()), set(server.pending)) == (5, server.too_large)
+    assert "keeps deferring" in lanes.exchange.problems[0]

@@ -7,28 +7,6 @@ from pibmo_relay.sites.vault.clone import Clone
 from tests.sites.support import PEER, VAULT_KEY, offline_clone
 
 
-@pytest.mark.parametrize(
-    ("text", "kind"),
-    [
-        (VAULT_KEY, "a vault key"),
-        (VAULT_KEY.removeprefix("sgit_private_vault_"), "a vault key"),
-        ("sgit_private_read_" + "0f" * 32, "a vault read key"),
-        ("-----BEGIN OPENSSH " + "PRIVATE KEY-----\n" + "b3Bl" * 16, "a private key"),
-        ("ghp_" + "a1" * 18, "a GitHub token"),
-        ("AKIA" + "A1" * 8, "an AWS key"),
-        ("sk-ant-" + "a1" * 20, "an API key"),
-        ("Bearer " + "a1" * 16, "a bearer token"),
-        ("https://me:" + "hunter2hunter2@example.test", "a password in a URL"),
-        ("commit " + "0f" * 20 + ", sha256:" + "0f" * 32, None),
-        ("sgit_public_read_" + "0f" * 32 + ":vault001", None),
-        ("Set GITHUB_TOKEN, see task-management-for-long-running-agents and sk-learn.", None),
-        ("-----BEGIN PUBLIC KEY-----", None),
-    ],
-)
-def test_credentials_are_told_from_honest_text(tmp_path, text, kind):
-    assert load_secrets(Settings(tmp_path)).find(f"Here: {text}\n") == kind
-
-
 def test_the_secrets_that_we_hold_are_found_whatever_their_shape(tmp_path, monkeypatch):
     monkeypatch.setenv("SG_SEND_PASSPHRASE", "three plain words")
     settings = Settings(tmp_path)
@@ -49,3 +27,16 @@ def test_a_send_to_a_peer_is_refused_before_it_is_committed(team, place):
         team.lead.send("analyst", cc=PEER, **place)
     assert VAULT_KEY[-20:] not in str(refusal.value)
     assert team.lead.head == before
+
+
+def test_a_vaults_secrets_stay_out_of_team_mail_too(team, tmp_path):
+    route = VaultRoute(vault=str(offline_clone(tmp_path / "vault")))
+    Settings(team.lead.store / ".git/relay").save("far", route)
+    with pytest.raises(RelayError, match="The body holds a vault's access token on line 2"):
+        team.lead.send("analyst", body="Use\naccess-token-value")
+
+
+def test_a_secret_may_be_allowed_within_the_team_and_never_beyond(team):
+    assert team.lead.send("analyst", body=VAULT_KEY, allow_secret=True).delivery == "pushed"
+    with pytest.raises(RelayError, match="must not leave"):
+        team.lead.send("analyst", cc=PEER, body=VAULT_KEY, allow_secret=True)

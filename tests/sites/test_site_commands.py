@@ -91,7 +91,7 @@ def test_a_machine_without_the_route_or_the_extra_only_mentions_the_mail(team):
     run(*bare, "send", "--to", PEER, "--subject", "Hello", "--body", "Words.")
     assert run(*bare, "flush", "--json").json["routes"][0]["elsewhere"] == 1
     assert "unsent" in run(*bare, "status").stdout
-    assert "pibmo-relay[sites]" in run(*bare, "lane", "keygen", expect=1).stderr
+    assert "cryptography" in run(*bare, "lane", "keygen", expect=1).stderr
 
 
 def test_a_dry_run_touches_nothing_else(team, vault, home):

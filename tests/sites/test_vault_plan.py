@@ -3,8 +3,9 @@
 import pytest
 
 from pibmo_relay.sites import eml, incoming, outgoing
+from pibmo_relay.sites.exchange import Exchange
 from pibmo_relay.sites.secrets import Secrets
-from pibmo_relay.sites.vault import plan, session, zone
+from pibmo_relay.sites.vault import folders, notes, plan
 from tests.sites.support import PEER, US, letter, letters_in, put
 from tests.support import block_on
 
@@ -21,8 +22,10 @@ def cycle(member, mail):
         async with member.open() as relay:
             queue, site = relay.replica, (await relay.who(offline=True)).roster.sites["far"]
             found = plan.arrivals(mail.parent, site)
-            await incoming.receive(queue, site, [(a.letter, a.address) for a in found if a.letter])
-            edits = zone.Edits(mail.parent)
+            await incoming.receive(
+                Exchange.begin(queue, site), [(a.letter, a.address) for a in found if a.letter]
+            )
+            edits = folders.VaultEdits(mail.parent)
 
             def work_out(q):
                 plan.file_arrivals(edits, q, site, found)
@@ -81,7 +84,7 @@ def test_delivery_overwrites_nothing_and_archiving_closes(team, mail):
 def test_a_repeat_from_a_lane_is_not_forwarded_again(mail):
     forwarded = (eml.parse(letter(sender="news.out", to=PEER)), PEER)
     for expected in (2, 0):
-        edits = zone.Edits(mail.parent)
+        edits = folders.VaultEdits(mail.parent)
         plan.forward(edits, [US], [forwarded, forwarded])
         assert len(edits.written) == expected
         edits.apply()
@@ -102,10 +105,10 @@ def test_a_repeat_from_a_lane_is_not_forwarded_again(mail):
         ("docs/protocol.md", "~", False),
     ],
 )
-def test_we_write_only_in_our_zone_and_add_only_to_mailrooms(path, sign, allowed):
-    assert zone.may_change(path, sign, [US]) is allowed
+def test_we_write_only_in_our_folders_and_add_only_to_mailrooms(path, sign, allowed):
+    assert folders.may_change(path, sign, [US]) is allowed
 
 
 def test_merged_notes_keep_both_sides():
-    merged = session.merge_notes(b"# N\n\n## 1\na\n\n## 2\nb\n", b"# N\n\n## 1\na\n\n## 3\nc\n")
+    merged = notes.merge_notes(b"# N\n\n## 1\na\n\n## 2\nb\n", b"# N\n\n## 1\na\n\n## 3\nc\n")
     assert merged == b"# N\n\n## 1\na\n\n## 2\nb\n\n## 3\nc\n"

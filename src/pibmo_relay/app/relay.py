@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from pibmo_relay.app.core import use_case
 from pibmo_relay.app.notices import Notifier, recording
 from pibmo_relay.app.screening import Screen
+from pibmo_relay.app.sites import Sites
 from pibmo_relay.app.waiting import Waiting
 from pibmo_relay.app.writing import Content
 from pibmo_relay.locate import find_store
@@ -31,6 +32,7 @@ __all__ = ["Content", "Policy", "Relay", "open_relay"]
 
 class Relay(
     Waiting,
+    Sites,
 ):
     """One member's mail. Every method is safe to call from many trio tasks at once.
 

@@ -1,8 +1,6 @@
 """The `lane` commands: keys, sending through a lane, and keeping lanes as a vault's postmaster."""
 
 import json
-import re
-import secrets
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,17 +9,11 @@ import typer
 from pibmo_relay.cli import display
 from pibmo_relay.cli.options import PushTimeout
 from pibmo_relay.cli.session import current
-from pibmo_relay.cli.site import Peers, SiteName, Speakers, confirm_added, enrol
-from pibmo_relay.model.text import inert
-from pibmo_relay.sites.lane.extra import require_extra
+from pibmo_relay.cli.site import Peers, SiteName, Speakers, confirm_added, parse_speakers
+from pibmo_relay.model.site_results import LaneState
 
 if TYPE_CHECKING:
-    from pibmo_relay.app.relay import Relay
-    from pibmo_relay.mailbox.results import Written
-    from pibmo_relay.model.roster import Site
-    from pibmo_relay.sites.lane.keys import Bundle, Keystore
-    from pibmo_relay.sites.settings import Lane
-    from pibmo_relay.sites.visit import Visit
+    from pibmo_relay.app.site_views import Keystore
 
 app = typer.Typer(help="Send and receive encrypted mail through append lanes.")
 
@@ -41,8 +33,8 @@ def keygen(
     keystore: KeystoreFolder = None,
 ) -> None:
     """Make a key pair. Its private keys are encrypted with SG_SEND_PASSPHRASE."""
-    bundle = _keystore(keystore).generate(inert(label, 200))
-    current(ctx).result(_key_json(bundle), bundle.fingerprint)
+    bundle = _keystore(keystore).generate(label)
+    current(ctx).result(_key_json(bundle.as_json()), bundle.fingerprint)
 
 
 @app.command()
@@ -52,7 +44,7 @@ def keys(ctx: typer.Context, keystore: KeystoreFolder = None) -> None:
     found = {"pair": folder.pairs(), "contact": folder.contacts()}
     rows = [[kind, one.fingerprint, one.label] for kind in found for one in found[kind]]
     current(ctx).result(
-        {f"{kind}s": [_key_json(one) for one in found[kind]] for kind in found},
+        {f"{kind}s": [_key_json(one.as_json()) for one in found[kind]] for kind in found},
         "\n".join(display.columns(rows)) or "No keys. Make a pair with `lane keygen`.",
     )
 
@@ -75,11 +67,8 @@ def import_(
     keystore: KeystoreFolder = None,
 ) -> None:
     """Keep a public bundle as a contact."""
-    folder = _keystore(keystore)
-    from pibmo_relay.sites.lane.keys import read_bundle
-
-    folder.add_contact(bundle := read_bundle(file))
-    current(ctx).result(_key_json(bundle), bundle.fingerprint)
+    bundle = _keystore(keystore).add_contact(file)
+    current(ctx).result(_key_json(bundle.as_json()), bundle.fingerprint)
 
 
 @app.command()
@@ -100,25 +89,21 @@ def add(
     keystore: KeystoreFolder = None,
 ) -> None:
     """Reach a site through a lane that was opened for you."""
-    from pibmo_relay.sites import joining, settings
-
-    folder = _keystore(keystore)
-    route = settings.LaneRoute(
-        sender="",  # It may be in the roster already, so `enrol` fills it in.
-        url=settings.check_url(url),
-        vault_id=settings.check_vault_id(vault_id),
-        token_variable=settings.check_variable(token_env),
-        door=folder.find(door).as_json(),
-        keystore=str(folder.root),
-        key=folder.pair(key).fingerprint,
+    session, addresses = current(ctx), parse_speakers(speakers)
+    written = session.run(
+        lambda relay: relay.add_lane(
+            name,
+            url=url,
+            vault_id=vault_id,
+            token_env=token_env,
+            door=door,
+            addresses=addresses,
+            peers=peers or (),
+            key=key,
+            keystore=keystore,
+        )
     )
-
-    async def work(relay: "Relay") -> "tuple[Site, Written]":
-        joining.existing_route(relay.replica.store, name, settings.LaneRoute)
-        return await enrol(relay, name, speakers, peers, route)
-
-    session = current(ctx)
-    confirm_added(session, *session.run(work))
+    confirm_added(session, name, written)
 
 
 @app.command("open")
@@ -146,49 +131,35 @@ def open_(
         list[str] | None,
         typer.Option(metavar="ANCHOR", help="A lane that another program opened. Repeatable."),
     ] = None,
+    only_postmaster: Annotated[
+        bool, typer.Option("--only-postmaster", help="No other program keeps lanes in this vault.")
+    ] = False,
     key: OwnKey = None,
     keystore: KeystoreFolder = None,
     timeout: PushTimeout = None,
 ) -> None:
     """Open a lane into your vault, and print its token once. Every `flush` then empties it.
 
-    A server never shows its lanes, so those that another program opened close unless you name
-    them with --keep, once.
+    A server never shows its lanes, and closes those that it is not told about. So a vault's first
+    lane needs --keep or --only-postmaster.
     """
-    require_extra()
-    from pibmo_relay.sites.joining import parse_addresses
-    from pibmo_relay.sites.lane import office
-    from pibmo_relay.sites.lane.sender import read_token
-    from pibmo_relay.sites.settings import Lane, check_variable
-    from pibmo_relay.sites.vault.clone import Clone, anchor_of
-
     session = current(ctx)
-    token = read_token(check_variable(token_env)) if token_env else secrets.token_hex(32)
-    if len(senders := parse_addresses([sender])) != 1:
-        raise typer.BadParameter("--sender takes one address")
-    if not all(re.fullmatch(r"[0-9a-f]{64}", anchor) for anchor in keep or ()):
-        raise typer.BadParameter("--keep takes a token's SHA-256, as 64 lower-case hex digits")
-
-    async def work(relay: "Relay") -> dict[str, Any]:
-        visit = await _begin_visit(relay, name)
-        route = visit.settings.require_vault(name)
-        old = route.postmaster
-        folder = _keystore(keystore or (Path(old.keystore) if old else None))
-        postmaster = office.settle(route, folder, url=url, key=key, enum_variable=enum_key_env)
-        lane = Lane(
-            sender=senders[0],
-            anchor=anchor_of(token),
-            bundle=folder.find(bundle).as_json(),
-            recipients=parse_addresses(to or visit.site.own_addresses),
-        )
-        await office.open_lane(visit, postmaster, lane, keep or (), relay.replica.policy.timeout)
-        for problem in visit.problems:
-            session.notice(f"The lane is open. {problem}")
-        vault_id = Clone(Path(route.vault)).vault_id
-        place = {"url": postmaster.url, "vault_id": vault_id, "door": postmaster.key}
-        return _lane_json(lane) | place | ({} if token_env else {"token": token})
-
-    opened = session.run(work, timeout)
+    opened = session.run(
+        lambda relay: relay.open_lane(
+            name,
+            sender=sender,
+            bundle=bundle,
+            to=to or (),
+            keep=keep or (),
+            only_postmaster=only_postmaster,
+            token_env=token_env,
+            enum_key_env=enum_key_env,
+            url=url,
+            key=key,
+            keystore=keystore,
+        ),
+        timeout,
+    ).as_json()
     shown = opened | {"to": ", ".join(opened["to"])}
     fields = ("sender", "to", "url", "vault_id", "door", "token")
     rows = [[f"{field}:", shown[field]] for field in fields if field in shown]
@@ -205,66 +176,35 @@ def revoke(
     timeout: PushTimeout = None,
 ) -> None:
     """Close a sender's lanes. What is still in them is quarantined."""
-    require_extra()
-    from pibmo_relay.sites.lane import office
-
     session = current(ctx)
-
-    async def work(relay: "Relay") -> "list[Lane]":
-        visit = await _begin_visit(relay, name)
-        lanes = await office.revoke_lanes(visit, which, relay.replica.policy.timeout)
-        for problem in visit.problems:
-            session.notice(f"The lane is closed. {problem}")
-        return lanes
-
-    lanes = session.run(work, timeout)
-    session.confirm({"lanes": [_lane_json(lane) for lane in lanes]}, _lane_lines(lanes))
+    lanes = session.run(lambda relay: relay.revoke_lanes(name, which), timeout)
+    session.confirm({"lanes": [lane._asdict() for lane in lanes]}, _lane_lines(lanes))
 
 
 @app.command("list")
 def list_(ctx: typer.Context, name: VaultSite) -> None:
     """List the lanes that this machine has opened into a vault."""
-    from pibmo_relay.sites.settings import Settings
+    from pibmo_relay.app import site_views
 
     session = current(ctx)
-    route = session.look(lambda m: Settings(m.store.state_dir).require_vault(name), True)
-    lanes = route.postmaster.lanes if route.postmaster else []
+    lanes = session.look(lambda mailbox: site_views.lanes(mailbox, name), True)
     text = _lane_lines(lanes) or "No lanes. Open one with `lane open`."
-    session.result({"lanes": [_lane_json(lane) for lane in lanes]}, text)
+    session.result({"lanes": [lane._asdict() for lane in lanes]}, text)
 
 
 def _keystore(folder: Path | None) -> "Keystore":
-    require_extra()
-    from pibmo_relay.sites.lane.keys import Keystore
+    from pibmo_relay.app.site_views import open_keystore
 
-    return Keystore((folder or Path("~/.sg-send")).expanduser().resolve())
-
-
-async def _begin_visit(relay: "Relay", name: str) -> "Visit":
-    from pibmo_relay.sites.joining import find_site
-    from pibmo_relay.sites.visit import Visit
-
-    return Visit.begin(relay.replica, find_site((await relay.who(offline=True)).roster, name))
+    return open_keystore(folder)
 
 
-def _key_json(bundle: "Bundle") -> dict[str, Any]:
-    fields = bundle.as_json()
-    return {name: fields[name] for name in ("label", "fingerprint", "signing_fingerprint")}
+def _key_json(bundle: dict[str, Any]) -> dict[str, Any]:
+    return {name: bundle[name] for name in ("label", "fingerprint", "signing_fingerprint")}
 
 
-def _lane_json(lane: "Lane") -> dict[str, Any]:
-    return {
-        "sender": lane.sender,
-        "to": lane.recipients,
-        "state": "revoked" if lane.revoked else "open",
-        "anchor": lane.anchor,
-        "key": lane.bundle["fingerprint"],
-    }
-
-
-def _lane_lines(lanes: "list[Lane]") -> str:
+def _lane_lines(lanes: list[LaneState]) -> str:
     rows = [
-        [one["state"], one["anchor"][:12], one["key"], f"{one['sender']} -> {','.join(one['to'])}"]
-        for one in map(_lane_json, lanes)
+        [one.state, one.anchor[:12], one.key, f"{one.sender} -> {','.join(one.to)}"]
+        for one in lanes
     ]
     return "\n".join(display.columns(rows))

@@ -8,6 +8,9 @@ from pibmo_relay.model.message import Header
 # Reserved by RFC 2606, so a gateway to real email can deliver nothing by mistake.
 DOMAIN = "pibmo-relay.invalid"
 
+# The header in which an imported reply names a parent that was not in the store yet.
+AWAITED_PARENT = "In-Reply-To"
+
 
 def message_id(message: Header) -> str:
     """The Message-ID that an imported message came with, else the one made from its id."""

@@ -13,6 +13,7 @@ from email.errors import MessageError, MissingHeaderBodySeparatorDefect
 from email.headerregistry import HeaderRegistry
 from email.message import Message as Part
 from email.utils import getaddresses, parsedate_to_datetime
+from typing import NamedTuple
 
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.layout import ADDRESS, parse_date
@@ -30,11 +31,27 @@ _as_text = HeaderRegistry(use_default_map=False)
 _is_address = re.compile(ADDRESS).fullmatch
 
 
+# Stands in for the team of a sender that names none, since a name with no dot would be a role's.
+NO_TEAM = ".no-team"
+
+
+class HiddenPart(NamedTuple):
+    """A MIME part that is not the body. `name` is the sender's text, and may be empty.
+
+    `is_file` is false for another form of the body, and for bytes that reading may have changed.
+    """
+
+    name: str
+    content_type: str
+    data: bytes
+    is_file: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class Letter:
     """A parsed `.eml`. Every text field but `body` is one line, and addresses have a dot.
 
-    `references` runs from the oldest ancestor to the parent. `hidden` describes the parts that
+    `references` runs from the oldest ancestor to the parent. `hidden` holds the parts that
     `body` does not show. `id` is the same for every copy of one letter, whatever its Date.
     With a `stray_line` among the headers, that line and all after it are in `body`.
     """
@@ -51,7 +68,7 @@ class Letter:
     body: str
     multipart: bool
     stray_line: bool
-    hidden: tuple[str, ...]
+    hidden: tuple[HiddenPart, ...]
     original: bytes
 
     def header(self, name: str) -> str:
@@ -83,20 +100,20 @@ def _letter(root: Part, original: bytes) -> Letter:
 
     if len(every("from")) != 1:
         raise _refusal("it needs exactly one From header, in UTF-8 or ASCII, above a blank line")
-    senders = _addresses(every("from"))
+    senders = _addresses(every("from")) or _without_team(first("from"))
     if len(senders) != 1:
         raise _refusal("its From is not one address like 'role.team'")
 
     leaves = list(_leaves(root))
     shown = _shown(leaves)
-    hidden = [part for part in leaves if part is not shown]
+    hidden = tuple(_hidden(part) for part in leaves if part is not shown)
     body = "" if shown is None else _text(shown)
     to, cc = _addresses(every("to")), _addresses(every("cc"))
     subject = first("subject")[:MAX_SUBJECT]
     message_id = next(iter(_message_ids(first("message-id"))), None)
     parents = _message_ids(first("in-reply-to"))[:1]
     ancestors = [i for i in _message_ids(first("references")) if i not in parents]
-    digests = [hashlib.sha256(_content(part)).hexdigest() for part in hidden]
+    digests = [hashlib.sha256(part.data).hexdigest() for part in hidden]
     identity = [senders[0], message_id or first("date"), to, cc, subject, body, digests]
     return Letter(
         id=str(uuid.uuid5(_IMPORTED, json.dumps(identity))),
@@ -111,7 +128,7 @@ def _letter(root: Part, original: bytes) -> Letter:
         body=body,
         multipart=root.get_content_maintype() in ("multipart", "message"),
         stray_line=any(isinstance(d, MissingHeaderBodySeparatorDefect) for d in root.defects),
-        hidden=tuple(map(_describe, hidden)),
+        hidden=hidden,
         original=original,
     )
 
@@ -137,6 +154,13 @@ def _addresses(values: list[str]) -> tuple[str, ...]:
         spellings = (name.lower(), mailbox.partition("@")[0].lower())
         found += list(filter(_is_address, spellings))[:1]
     return tuple(dict.fromkeys(found))
+
+
+def _without_team(sender: str) -> tuple[str, ...]:
+    names = [mailbox.partition("@")[0].lower() for _, mailbox in getaddresses([sender])]
+    if len(names) != 1 or not re.fullmatch(r"[a-z0-9][a-z0-9_.+-]{0,63}", names[0]):
+        return ()
+    return (re.sub("[.+]", "-", names[0]) + NO_TEAM,)
 
 
 def _message_ids(value: str) -> list[str]:
@@ -185,8 +209,11 @@ def _text(part: Part) -> str:
         raise _refusal(f"its charset '{inert(charset, 40)}' is unknown") from None
 
 
-def _describe(part: Part) -> str:
-    name = _one_line(part.get_filename("")) or "unnamed"
-    return (
-        f"{inert(name, 100)} ({inert(part.get_content_type(), 80)}, {len(_content(part)):,} bytes)"
-    )
+def _hidden(part: Part) -> HiddenPart:
+    name, data = _one_line(part.get_filename("")), _content(part)
+    is_text = part.get_content_maintype() == "text"
+    attached = bool(name) or part.get_content_disposition() == "attachment" or not is_text
+    # Line ends were made uniform before parsing, which only text survives without an encoding.
+    encoded = str(part.get("Content-Transfer-Encoding")).lower() in ("base64", "quoted-printable")
+    exact = encoded or is_text or part.get_content_maintype() == "message"
+    return HiddenPart(name, part.get_content_type(), data, attached and exact)

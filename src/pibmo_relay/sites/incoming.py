@@ -1,18 +1,32 @@
 """Turning letters from another site into ordinary messages."""
 
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import datetime
+from typing import NamedTuple
 
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.model.layout import Entry
-from pibmo_relay.model.message import MAX_BODY, MAX_ORIGINAL, PRIORITIES, TYPES, Header, Message
+from pibmo_relay.model.message import (
+    MAX_ATTACHED,
+    MAX_ATTACHMENT_NAME,
+    MAX_ATTACHMENTS,
+    MAX_BODY,
+    PRIORITIES,
+    TYPES,
+    Attachment,
+    Header,
+    Message,
+)
+from pibmo_relay.model.message_ids import AWAITED_PARENT
+from pibmo_relay.model.requests import CANCEL
 from pibmo_relay.model.roster import Site
-from pibmo_relay.sites.eml import Letter
+from pibmo_relay.model.text import inert
+from pibmo_relay.sites.eml import HiddenPart, Letter
+from pibmo_relay.sites.exchange import Exchange
 from pibmo_relay.sites.render import KIND_HEADER, PRIORITY_HEADER, TYPE_HEADER
 from pibmo_relay.sites.threads import MAX_REFERENCES, named_by
 from pibmo_relay.store.queries import Queries
 from pibmo_relay.store.transaction import Transaction
-from pibmo_relay.sync.replica import Replica
 
 _TYPES = {
     **dict.fromkeys(("task", "question", "handoff"), "request"),
@@ -37,48 +51,50 @@ def check_sender(letter: Letter, site: Site) -> None:
         raise RelayError("bad_eml", f"it claims to be from {letter.sender}, our own address")
 
 
-async def receive(replica: Replica, site: Site, letters: Sequence[tuple[Letter, str]]) -> int:
+class _Import(NamedTuple):
+    """`original` is the letter's file, if `message` and `attached` do not show all of it."""
+
+    message: Message
+    original: bytes | None = None
+    attached: Sequence[bytes] = ()
+
+
+async def receive(exchange: Exchange, letters: Sequence[tuple[Letter, str]]) -> int:
     """Commit each letter to the inbox of the address beside it. Returns how many were new.
 
     A letter that is in the store already, or was purged, is passed over.
     """
+    replica, site = exchange.replica, exchange.site
 
-    def prepare(q: Queries) -> list[tuple[Message, bytes | None, list[str]]]:
+    def prepare(q: Queries) -> list[tuple[_Import, list[str]]]:
         made: dict[str, list[Header]] = {}
         wanted = []
         for letter, address in _parents_first(letters):
             roles = [role for role in roles_at(site, address) if not q.folders_of(letter.id, role)]
-            if roles and not q.snapshot.is_purged(letter.id):
-                message = _message(letter, site, roles, _parent(q, letter, made))
+            if roles and (known := q.message(letter.id)):
+                wanted.append((_Import(known), roles))
+            elif roles and not q.snapshot.is_purged(letter.id):
+                parent = _parent(q, letter, made)
+                message = _message(letter, site, roles, parent, replica.store.clock())
                 made.setdefault(letter.message_id or "", []).append(message)
-                whole = message.body == letter.body and not letter.multipart
-                wanted.append((message, None if whole else letter.original, roles))
+                files = _files(letter) if q.snapshot.allows_format_4 else []
+                wanted.append(
+                    (_screened(exchange, letter, _with_content(message, letter, files)), roles)
+                )
         return wanted
 
     def add(tx: Transaction) -> int:
         new = 0
-        for message, original, roles in wanted:
-            if not tx.is_purged(message.id):
-                new += tx.locate(message.id) is None
-                stored = tx.add_message(message, original)
+        for one, roles in wanted:
+            if not tx.is_purged(one.message.id):
+                new += (is_new := tx.locate(one.message.id) is None)
+                stored = tx.add_message(*one) if is_new else one.message
                 for role in roles:
                     tx.point(role, stored)
         return new
 
     wanted = await replica.query(prepare) if letters else []
     return (await replica.commit(add)).value if wanted else 0
-
-
-def original_of(q: Queries, prefix: str) -> bytes:
-    """The letter that a message was made from. Raises RelayError if the message shows all of it."""
-    found = q.resolve(prefix)
-    try:
-        data = q.snapshot.read(Entry("original", q.volume(found), found).path, MAX_ORIGINAL)
-    except ValueError:
-        raise RelayError("too_large", "The original is over the limit of 16 MiB.") from None
-    if data is None:
-        raise RelayError("no_original", f"No .eml is kept for {found}: `read` shows all of it.")
-    return data
 
 
 def _parents_first(letters: Sequence[tuple[Letter, str]]) -> list[tuple[Letter, str]]:
@@ -112,7 +128,9 @@ def _parent(q: Queries, letter: Letter, made: dict[str, list[Header]]) -> Header
     return None
 
 
-def _message(letter: Letter, site: Site, roles: list[str], parent: Header | None) -> Message:
+def _message(
+    letter: Letter, site: Site, roles: list[str], parent: Header | None, now: datetime
+) -> Message:
     def local(addresses: Iterable[str]) -> tuple[str, ...]:
         return tuple(name for a in addresses for name in roles_at(site, a) or [a])
 
@@ -122,31 +140,68 @@ def _message(letter: Letter, site: Site, roles: list[str], parent: Header | None
     to += tuple(role for role in roles if role not in to + cc)
     to, cc = (to, cc) if to else (cc, ())
     kind, priority = letter.header(TYPE_HEADER), letter.header(PRIORITY_HEADER)
-    now = datetime.now(UTC)
     identity = [("Message-ID", letter.message_id)] if letter.message_id else []
+    if letter.references and not parent:
+        identity.append((AWAITED_PARENT, letter.references[-1]))
     return Message(
         id=letter.id,
         sender=letter.sender,
         to=to,
         cc=cc,
         subject=letter.subject or "(no subject)",
-        type=kind if kind in TYPES else _TYPES.get(letter.header(KIND_HEADER), "info"),
+        type=kind if kind in (*TYPES, CANCEL) else _TYPES.get(letter.header(KIND_HEADER), "info"),
         priority=priority if priority in PRIORITIES else "normal",
         thread=parent.thread if parent else letter.id,
         in_reply_to=parent.id if parent else None,
         # A date in the future would pin the letter to the top of every list.
         date=min(letter.date or now, now),
         headers=(*identity, *letter.headers),
-        body=_body(letter),
+        body=letter.body,
     )
 
 
-def _body(letter: Letter) -> str:
-    """The text, followed by a line for whatever it does not show faithfully."""
+def _screened(exchange: Exchange, letter: Letter, whole: _Import) -> _Import:
+    """`whole`, or a notice in its place if it would put a credential into git's history."""
+    secrets, message = exchange.secrets, whole.message
+    parts = [(part.name, part.data) for part in letter.hidden]
+    found = secrets.locate(message, parts)
+    if not found and (kind := secrets.find(whole.original or b"")):
+        found = f"The letter holds {kind}"
+    if not found:
+        return whole
+    source = f"the letter {letter.id} from {letter.sender}"
+    exchange.quarantine.add(source, found[0].lower() + found[1:], letter.original)
+    notice = (
+        f"[Withheld. {found}, which git's history would keep for good. The machine that fetched "
+        f"the letter has it: pibmo-relay site quarantine {exchange.site.name}]\n"
+    )
+    headers = tuple(h for h in message.headers if not secrets.find(": ".join(h)))
+    subject = secrets.hide(message.subject)
+    return _Import(replace(message, subject=subject, headers=headers, body=notice, attachments=()))
+
+
+def _files(letter: Letter) -> list[HiddenPart]:
+    """The parts that become attachments: as many files as one message may carry."""
+    files: list[HiddenPart] = []
+    room = MAX_ATTACHED
+    for part in letter.hidden:
+        if part.is_file and len(part.data) <= room and len(files) < MAX_ATTACHMENTS:
+            files.append(part)
+            room -= len(part.data)
+    return files
+
+
+def _with_content(message: Message, letter: Letter, files: Sequence[HiddenPart]) -> _Import:
+    """`message` with `files` attached, and a line for whatever it does not show faithfully."""
     body, data = letter.body, letter.body.encode()
-    remarks = [f"Not shown: {part}" for part in letter.hidden[:_MAX_NAMED]]
-    if len(letter.hidden) > _MAX_NAMED:
-        remarks.append(f"Not shown: {len(letter.hidden) - _MAX_NAMED} more parts")
+    hidden = [part for part in letter.hidden if part not in files]
+    remarks = [
+        f"Not shown: {inert(part.name or 'unnamed', 100)} "
+        f"({inert(part.content_type, 80)}, {len(part.data):,} bytes)"
+        for part in hidden[:_MAX_NAMED]
+    ]
+    if len(hidden) > _MAX_NAMED:
+        remarks.append(f"Not shown: {len(hidden) - _MAX_NAMED} more parts")
     if "\ufffd" in letter.subject + body:
         remarks.append("Some bytes are not text in the letter's charset, UTF-8 unless it names one")
     if letter.stray_line:
@@ -154,7 +209,13 @@ def _body(letter: Letter) -> str:
     if len(data) > _LONGEST:
         body = data[:_LONGEST].decode(errors="ignore")
         remarks.append(f"Cut short: the text is {len(data):,} bytes")
-    if not remarks:
-        return body
-    remarks.append(f"For the whole letter: pibmo-relay site original {letter.id} --out FILE")
-    return body.rstrip("\n") + "\n\n" + "".join(f"[{remark}]\n" for remark in remarks)
+    if remarks:
+        remarks.append(f"For the whole letter: pibmo-relay site original {letter.id} --out FILE")
+        body = body.rstrip("\n") + "\n\n" + "".join(f"[{remark}]\n" for remark in remarks)
+    attachments = tuple(
+        Attachment(inert(part.name or f"part-{n}", MAX_ATTACHMENT_NAME), len(part.data))
+        for n, part in enumerate(files, 1)
+    )
+    whole = not remarks and bool(files or not letter.multipart)
+    message = replace(message, body=body, attachments=attachments)
+    return _Import(message, None if whole else letter.original, [part.data for part in files])

@@ -1,7 +1,7 @@
 """Adding and removing sites: their names go into the roster, and their routes stay here."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -10,9 +10,10 @@ from pibmo_relay.model.errors import RelayError, suggestion
 from pibmo_relay.model.layout import ADDRESS
 from pibmo_relay.model.roster import Roster, Site, build_roster
 from pibmo_relay.model.text import inert
+from pibmo_relay.sites.eml import NO_TEAM
 from pibmo_relay.sites.outgoing import in_state
 from pibmo_relay.sites.secrets import load_secrets
-from pibmo_relay.sites.settings import LaneRoute, Settings, VaultRoute
+from pibmo_relay.sites.settings import LaneRoute, Settings, VaultRoute, find_site
 from pibmo_relay.sites.vault.clone import Clone
 from pibmo_relay.sites.vault.sgit import find_program
 from pibmo_relay.store.clone import Store
@@ -21,9 +22,10 @@ from pibmo_relay.store.queries import Queries
 R = TypeVar("R", VaultRoute, LaneRoute)
 
 
-def parse_addresses(given: Iterable[str]) -> list[str]:
+def parse_addresses(given: str | Iterable[str]) -> list[str]:
     """Addresses that repeat or take commas. Raises RelayError for one that is malformed."""
-    addresses = _split(given)
+    joined = given if isinstance(given, str) else ",".join(given)
+    addresses = list(dict.fromkeys(filter(None, map(str.strip, joined.split(",")))))
     for address in addresses:
         if not re.fullmatch(ADDRESS, address):
             raise RelayError(
@@ -33,29 +35,33 @@ def parse_addresses(given: Iterable[str]) -> list[str]:
     return addresses
 
 
-def find_site(roster: Roster, name: str) -> Site:
-    if name not in roster.sites:
-        hint = suggestion(name, roster.sites) or " Add one with `site add`."
-        raise RelayError("no_site", f"The roster has no site {name!r}.{hint}")
-    return roster.sites[name]
+def parse_address(given: str) -> str:
+    if len(found := parse_addresses(given)) != 1:
+        raise RelayError(
+            "bad_address", f"'{inert(given, 80)}' is not one address like 'role.team'."
+        )
+    return found[0]
 
 
-def with_site(roster: Roster, name: str, speakers: Iterable[str], peers: Iterable[str]) -> Roster:
-    """`roster`, with `peers` and the `ROLE=ADDRESS` pairs in `speakers` added to a site."""
+def with_site(
+    roster: Roster, name: str, speakers: Mapping[str, str], peers: str | Iterable[str]
+) -> Roster:
+    """`roster`, with `peers` and the addresses of the roles in `speakers` added to a site."""
     old = roster.sites.get(name, Site(name, (), {}))
     addresses = dict(old.addresses)
-    for pair in _split(speakers):
-        role, _, address = pair.partition("=")
-        if not address.strip():
-            raise RelayError("bad_address", f"--as takes ROLE=ADDRESS, not '{inert(pair, 80)}'.")
-        roster.check_sender(role.strip())
-        addresses[role.strip()] = parse_addresses([address])[0]
+    for role, address in speakers.items():
+        roster.check_sender(role)
+        addresses[role] = parse_address(address)
     listed = list(dict.fromkeys([*old.peers, *parse_addresses(peers)]))
     if not addresses:
         raise RelayError("bad_site", "Say who we are at the site, with --as ROLE=ADDRESS.")
     for peer in listed:
         if peer in addresses.values():
             raise RelayError("bad_address", f"{peer} cannot be both a peer and our own address.")
+        if peer.endswith(NO_TEAM) and peer not in old.peers:
+            raise RelayError(
+                "bad_address", f"{peer} stands for a sender with no address, who has no mailroom."
+            )
         if (other := roster.site_of(peer)) and other.name != name and peer not in old.peers:
             raise RelayError("bad_address", f"{peer} is already a peer at the site {other.name!r}.")
     sites = roster.data.get("sites", {})
@@ -63,7 +69,7 @@ def with_site(roster: Roster, name: str, speakers: Iterable[str], peers: Iterabl
     return build_roster(roster.data | {"sites": sites | {name: entry}})
 
 
-def without_site(roster: Roster, name: str, peers: Iterable[str] = ()) -> Roster:
+def without_site(roster: Roster, name: str, peers: str | Iterable[str]) -> Roster:
     """`roster` without some of a site's `peers` or, given none, without the site."""
     site, sites = find_site(roster, name), dict(roster.data["sites"])
     if dropped := parse_addresses(peers):
@@ -133,8 +139,8 @@ def check_removable(settings: Settings, name: str, *, required: bool) -> None:
         if error.code == "bad_route":
             return
         raise
-    office = route.postmaster if isinstance(route, VaultRoute) else None
-    if office and (senders := [lane.sender for lane in office.lanes if not lane.revoked]):
+    postmaster = route.postmaster if isinstance(route, VaultRoute) else None
+    if postmaster and (senders := [lane.sender for lane in postmaster.lanes if not lane.revoked]):
         raise RelayError(
             "lanes_open", f"{name!r} has open lanes. Run `lane revoke {name} {senders[0]}` first."
         )
@@ -147,7 +153,3 @@ def check_nothing_stranded(q: Queries, name: str, after: Roster) -> None:
             raise RelayError(
                 "mail_unsent", f"The message {message.id} to {peer} is unsent. Flush or purge it."
             )
-
-
-def _split(given: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(filter(None, map(str.strip, ",".join(given).split(",")))))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from pibmo_relay.model.errors import RelayError
@@ -10,12 +9,12 @@ from pibmo_relay.model.layout import is_peer
 from pibmo_relay.model.message import Header, Message
 from pibmo_relay.model.roster import Site
 from pibmo_relay.model.text import inert
-from pibmo_relay.sites.lane.door import MAX_LETTER
+from pibmo_relay.sites.lane.rules import MAX_LETTER
 from pibmo_relay.sites.render import render
 from pibmo_relay.sites.secrets import Secrets, load_secrets
 from pibmo_relay.sites.settings import LaneRoute, Settings
 from pibmo_relay.sites.threads import references
-from pibmo_relay.sites.vault.zone import slug
+from pibmo_relay.sites.vault.folders import slug
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.queries import PeerState, Queries
 from pibmo_relay.store.transaction import Transaction
@@ -87,21 +86,28 @@ def in_state(q: Queries, site: Site, state: PeerState) -> list[tuple[Header, str
 
 
 def backlog(q: Queries, site: Site, secrets: Secrets, *, singly: bool) -> Backlog:
-    """The unsent mail. `singly` names one recipient in each letter, as a lane's door expects."""
+    """The unsent mail. `singly` names one recipient in each letter, as lanes do."""
     result = Backlog()
     for header, peer in in_state(q, site, "unsent"):
         message = q.find(header.id)
         sender = site.addresses.get(message.sender)
+        try:
+            files = [
+                (a.name, q.attachment(message.id, n)) for n, a in enumerate(message.attachments)
+            ]
+        except RelayError as error:
+            result.held_back.append(f"The message {message.id} to {peer} is held back. {error}")
+            continue
         if sender is None:
             why = f"Give {message.sender} an address with `site add {site.name} --as ROLE=ADDRESS`"
         # It was screened when it was sent, but perhaps on a machine that holds other secrets.
-        elif kind := secrets.locate(message, ()):
+        elif kind := secrets.locate(message, files):
             why = f"{kind}. Remove it with `purge {message.id}`"
         else:
             to, cc = ([peer], []) if singly else _addressees(message, site)
             parents = references(q, message)
             title = slug(message.subject, reply=bool(parents))
-            data = render(message, sender, to, cc, parents)
+            data = render(message, sender, to, cc, parents, [data for _, data in files])
             result.ready.append(Outgoing(message.id, peer, sender, title, data))
             continue
         result.held_back.append(f"The message {message.id} to {peer} is held back. {why}.")
@@ -113,7 +119,7 @@ async def record(replica: Replica, facts: Iterable[Fact]) -> None:
     facts = list(facts)
 
     def mark(tx: Transaction) -> None:
-        now = datetime.now(UTC)
+        now = replica.store.clock()
         for fact in facts:
             tx.mark(fact.peer, fact.id, fact.state, now, tx.snapshot.volumes[-1])
 

@@ -10,10 +10,10 @@ from pibmo_relay.model.roster import Site
 from pibmo_relay.model.site_results import RouteReport
 from pibmo_relay.model.text import count
 from pibmo_relay.sites import outgoing
+from pibmo_relay.sites.exchange import Exchange
 from pibmo_relay.sites.lane import sender
 from pibmo_relay.sites.settings import LaneRoute, Settings, VaultRoute
 from pibmo_relay.sites.vault import checkin
-from pibmo_relay.sites.visit import Visit
 from pibmo_relay.sync.replica import Replica
 
 _MAX_PROBLEMS = 3
@@ -36,21 +36,27 @@ async def carry(replica: Replica, *, timeout: float) -> list[RouteReport]:
 async def carry_site(replica: Replica, site: Site, *, timeout: float) -> RouteReport:
     """As `carry`, for one site."""
     is_here = Settings(replica.store.state_dir).path(site.name).exists()
-    visit = Visit.begin(replica, site)
-    with visit.attempt("The route", timeout):
-        match visit.settings.load(site.name):
+    exchange = Exchange.begin(replica, site)
+    with exchange.attempt("The route", timeout):
+        match exchange.settings.load(site.name):
             case VaultRoute() as vault:
-                await checkin.check_in(visit, vault, timeout)
+                await checkin.check_in(exchange, vault, timeout)
             case LaneRoute() as lane:
-                await sender.send(visit, lane)
+                await sender.send(exchange, lane)
     unsent = len(await replica.query(lambda q: outgoing.in_state(q, site, "unsent")))
-    problems = list(dict.fromkeys(visit.problems))
+    problems = list(dict.fromkeys(exchange.problems))
     if len(problems) > _MAX_PROBLEMS + 1:
         problems[_MAX_PROBLEMS:] = [f"And {count(len(problems) - _MAX_PROBLEMS, 'more problem')}."]
-    emit("route.finished", site=site.name, sent=visit.sent, received=visit.received, unsent=unsent)
+    emit(
+        "route.finished",
+        site=site.name,
+        sent=exchange.sent,
+        received=exchange.received,
+        unsent=unsent,
+    )
     pending, elsewhere = (unsent, 0) if is_here else (0, unsent)
     error = " ".join(problems) or None
-    return RouteReport(site.name, visit.sent, visit.received, pending, elsewhere, error)
+    return RouteReport(site.name, exchange.sent, exchange.received, pending, elsewhere, error)
 
 
 async def dry_run(replica: Replica, out: Path) -> list[Path]:
@@ -60,16 +66,16 @@ async def dry_run(replica: Replica, out: Path) -> list[Path]:
     """
     files: dict[Path, bytes] = {}
     for site in await _sites(replica):
-        visit = Visit.begin(replica, site)
+        exchange = Exchange.begin(replica, site)
         planned: dict[str, bytes] = {}
-        match visit.settings.load(site.name):
+        match exchange.settings.load(site.name):
             case VaultRoute() as vault:
-                planned = await checkin.preview(visit, vault)
+                planned = await checkin.preview(exchange, vault)
             case LaneRoute() as lane:
-                planned = await sender.preview(visit, lane, out / site.name)
+                planned = await sender.preview(exchange, lane, out / site.name)
             case None:
-                visit.problems.append(f"This machine has no route to the site {site.name!r}.")
-        for problem in visit.problems:
+                exchange.problems.append(f"This machine has no route to the site {site.name!r}.")
+        for problem in exchange.problems:
             replica.store.notify(problem)
         files |= {out / site.name / path: data for path, data in planned.items()}
     await trio.to_thread.run_sync(_write_preview, out, files)

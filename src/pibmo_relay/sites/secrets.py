@@ -73,9 +73,3 @@ def load_secrets(settings: Settings) -> Secrets:
     values |= {os.environ.get(name, "").strip(): f"the value of {name}" for name in variables}
     known = {credentials.to_bytes(v): kind for v, kind in values.items() if len(v) >= _SHORTEST}
     return Secrets(known | credentials.environment_secrets(os.environ), clones, anchors)
-
-
-def screen(message: Message, store: "object") -> None:
-    from pibmo_relay.sites.outgoing import check_can_leave
-
-    check_can_leave(message, (), store)  # type: ignore[arg-type]

@@ -13,8 +13,10 @@ from urllib.parse import urlsplit
 
 from pibmo_relay.model.errors import RelayError, suggestion
 from pibmo_relay.model.layout import ROLE
+from pibmo_relay.model.roster import Roster, Site
+from pibmo_relay.model.site_results import LaneState
 from pibmo_relay.model.text import decode_file, inert
-from pibmo_relay.sites.files import write_whole
+from pibmo_relay.store.files import write_atomically
 
 PASSPHRASE_VARIABLE = "SG_SEND_PASSPHRASE"
 
@@ -28,6 +30,11 @@ class Lane:
     bundle: dict[str, Any]
     recipients: list[str]
     revoked: bool = False
+
+    @property
+    def summary(self) -> LaneState:
+        state, key = "revoked" if self.revoked else "open", self.bundle["fingerprint"]
+        return LaneState(self.sender, self.recipients, state, self.anchor, key)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +56,10 @@ class VaultRoute:
     brief: str | None = None
     postmaster: Postmaster | None = None
 
+    @property
+    def place(self) -> str:
+        return f"vault {self.vault}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class LaneRoute:
@@ -61,6 +72,10 @@ class LaneRoute:
     door: dict[str, Any]
     keystore: str
     key: str
+
+    @property
+    def place(self) -> str:
+        return f"lane into {self.vault_id} at {self.url}"
 
 
 Route = VaultRoute | LaneRoute
@@ -110,7 +125,15 @@ class Settings:
         raise RelayError("no_route", f"{site!r} is a lane into another's vault, not one of ours.")
 
     def save(self, site: str, route: Route) -> None:
-        write_whole(self.path(site), json.dumps(asdict(route), indent=2).encode() + b"\n")
+        data = json.dumps(asdict(route), indent=2).encode() + b"\n"
+        write_atomically(self.path(site), data, mode=0o600, durable=True)
+
+
+def find_site(roster: Roster, name: str) -> Site:
+    if name not in roster.sites:
+        hint = suggestion(name, roster.sites) or " Add one with `site add`."
+        raise RelayError("no_site", f"The roster has no site {name!r}.{hint}")
+    return roster.sites[name]
 
 
 def _route(fields: dict[str, Any]) -> Route:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.site_results import TaskFile
 from pibmo_relay.sites.settings import Settings, VaultRoute
-from pibmo_relay.sites.vault import zone
+from pibmo_relay.sites.vault import folders
 from pibmo_relay.store.clone import Store
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
@@ -33,9 +33,11 @@ def _tasks_of(root: Path, site: str, address: str) -> list[TaskFile]:
     found = []
     for state in ("open", "blocked"):
         folder = f"mail/{address}/issues/{state}"
-        for name in zone.names(root, folder, ".md"):
+        for name in folders.names(root, folder, ".md"):
             with suppress(FileNotFoundError):  # Its owner may be moving it right now.
-                text = zone.read(root, f"{folder}/{name}", 1 << 16).decode("utf-8-sig", "replace")
+                text = folders.read(root, f"{folder}/{name}", 1 << 16).decode(
+                    "utf-8-sig", "replace"
+                )
                 found.append(TaskFile(site, address, state, name, *_describe(text)))
     return found
 

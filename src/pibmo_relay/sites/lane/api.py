@@ -80,14 +80,27 @@ class LaneApi:
             if not (page and reply.get("truncated")):
                 return found
 
-    async def fetch(self, enum_key: str, token: str, file_ids: Sequence[str]) -> dict[str, bytes]:
-        """Up to BATCH payloads by id. Those processed in the meantime are left out."""
-        reply = await self._ask("fetch", {"inbox": token, "file_ids": file_ids}, enum_key)
-        rows = self._rows(reply, "files", "file_id", "content")
-        try:
-            return {name: base64.b64decode(text) for name, text in rows if name in file_ids}
-        except ValueError:
-            raise self._failure("the server's reply is malformed") from None
+    async def fetch(
+        self, enum_key: str, token: str, file_ids: Sequence[str]
+    ) -> tuple[dict[str, bytes], list[str]]:
+        """Up to BATCH payloads by id, and the ids that the server would only ever defer.
+
+        Those processed in the meantime are in neither.
+        """
+        payloads: dict[str, bytes] = {}
+        while True:
+            reply = await self._ask("fetch", {"inbox": token, "file_ids": file_ids}, enum_key)
+            rows = self._rows(reply, "files", "file_id", "content")
+            try:
+                payloads |= {name: base64.b64decode(t) for name, t in rows if name in file_ids}
+                # A server that caps the size of a reply lists what it left out.
+                left_out = reply.get("deferred") or ()
+                deferred = [name for name in file_ids if name in left_out and name not in payloads]
+            except (ValueError, TypeError):
+                raise self._failure("the server's reply is malformed") from None
+            if len(deferred) in (0, len(file_ids)):
+                return payloads, deferred
+            file_ids = deferred
 
     async def mark_processed(self, enum_key: str, token: str, file_ids: Sequence[str]) -> None:
         """After this the payloads can no longer be fetched."""

@@ -2,12 +2,12 @@
 
 from importlib.util import find_spec
 
-from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.errors import RelayError, install_advice
 
 
 def require_extra() -> None:
     """Call this before importing `api`, `keys`, `envelope` or `postmaster`."""
     if not (find_spec("cryptography") and find_spec("httpx")):
         raise RelayError(
-            "missing_extra", "Lanes need the `sites` extra: pip install 'pibmo-relay[sites]'."
+            "missing_extra", f"Lanes need the `sites` extra. Run: {install_advice('sites')}"
         )

@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.text import decode_file, inert
-from pibmo_relay.sites.files import write_whole
 from pibmo_relay.sites.settings import PASSPHRASE_VARIABLE
+from pibmo_relay.store.files import write_atomically
 
 MAX_BUNDLE = 64 << 10
 _FINGERPRINT = re.compile(r"sha256:[0-9a-f]{16}")
@@ -86,8 +86,9 @@ class Keystore:
 
     root: Path
 
-    def generate(self, label: str) -> Bundle:
+    def generate(self, label: str = "") -> Bundle:
         """Make and keep a new pair."""
+        label = inert(label, 200)
         locked = serialization.BestAvailableEncryption(_passphrase())
         decrypt = rsa.generate_private_key(public_exponent=65537, key_size=4096)
         sign = ec.generate_private_key(ec.SECP256R1())
@@ -126,7 +127,7 @@ class Keystore:
             for metadata in sorted(self.root.glob("keys/sha256_*/metadata.json"))
         ]
 
-    def pair(self, wanted: str | None) -> Bundle:
+    def pair(self, wanted: str | None = None) -> Bundle:
         """Our pair with this fingerprint. None means the only one."""
         found = [pair for pair in self.pairs() if wanted in (None, pair.fingerprint)]
         if not found:
@@ -139,7 +140,9 @@ class Keystore:
             raise RelayError("no_key", f"{self.root} holds several key pairs. Name one: {choices}.")
         return found[0]
 
-    def add_contact(self, bundle: Bundle) -> None:
+    def add_contact(self, file: str | os.PathLike[str]) -> Bundle:
+        """Keep the public bundle in `file`, and return it."""
+        bundle = read_bundle(Path(file))
         contact = {
             "label": bundle.label,
             "fingerprint": bundle.fingerprint,
@@ -149,6 +152,7 @@ class Keystore:
         }
         path = self.root / "keyring" / f"{bundle.fingerprint.replace(':', '_')}.json"
         self._write(path, json.dumps(contact, indent=2).encode())
+        return bundle
 
     def contacts(self) -> list[Bundle]:
         contacts = []
@@ -158,9 +162,9 @@ class Keystore:
             contacts.append(parse_bundle(fields | keys, str(path)))
         return contacts
 
-    def find(self, given: str) -> Bundle:
+    def find(self, given: str | os.PathLike[str]) -> Bundle:
         """The contact with this fingerprint, or the bundle in this file."""
-        if not _FINGERPRINT.fullmatch(given):
+        if not _FINGERPRINT.fullmatch(os.fspath(given)):
             return read_bundle(Path(given))
         for bundle in self.contacts():
             if bundle.fingerprint == given:
@@ -181,7 +185,7 @@ class Keystore:
 
     def _write(self, path: Path, data: bytes) -> None:
         try:
-            write_whole(path, data)
+            write_atomically(path, data, mode=0o600, durable=True)
         except OSError as error:
             raise RelayError(
                 "bad_file", f"Cannot write in {self.root}: {error.strerror}."

@@ -7,8 +7,10 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from pibmo_relay.model.errors import RelayError
+from pibmo_relay.store.files import sync_folder, write_atomically
 
 
 @dataclass(frozen=True)
@@ -31,14 +33,30 @@ class Clone:
         """The file that exists while a merge has conflicts."""
         return self.internals / "local" / "merge_state.json"
 
-    @property
-    def journal_file(self) -> Path:
-        return self.state_dir / "journal.json"
+    def record(self, name: str) -> Any:
+        """What `keep` wrote under `name`, or None."""
+        path = self.state_dir / f"{name}.json"
+        return json.loads(path.read_bytes()) if path.exists() else None
+
+    def keep(self, name: str, value: object) -> None:
+        """Write one of our records, or with None delete it."""
+        path = self.state_dir / f"{name}.json"
+        if value is None:
+            path.unlink(missing_ok=True)
+        else:
+            write_atomically(path, json.dumps(value).encode(), mode=0o600, durable=True)
+
+    def replace(self, path: str | Path, data: bytes) -> None:
+        """Write a file whole, leaving no temporary file for sgit to commit. Hold the lock."""
+        staged, target = self.state_dir / "staged", self.root / path
+        write_atomically(staged, data, durable=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        staged.replace(target)
+        sync_folder(target.parent)
 
     def journal(self) -> tuple[str, set[str]]:
         """The server's commit that our unconfirmed edits were planned on, and their paths."""
-        exists = self.journal_file.exists()
-        base, paths = json.loads(self.journal_file.read_bytes()) if exists else ("", [])
+        base, paths = self.record("journal") or ("", [])
         return base, set(paths)
 
     def unconfirmed(self) -> dict[str, bytes]:

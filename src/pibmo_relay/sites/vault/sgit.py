@@ -11,6 +11,7 @@ import shutil
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from tempfile import TemporaryDirectory
 
 import trio
 
@@ -38,7 +39,7 @@ REFUSED_WHOLE = ("vault_dirty", "vault_down")
 
 
 @dataclass(frozen=True)
-class Status:
+class SgitStatus:
     """`changes` maps each uncommitted path to `+`, `~` or `-`. `ahead` may be a false alarm."""
 
     changes: dict[str, str]
@@ -69,10 +70,10 @@ class Sgit:
     lock: int
     hide: Callable[[str], str]
 
-    async def status(self) -> Status:
+    async def status(self) -> SgitStatus:
         output = await self._run(r"On branch: ", "status")
         changes = {path: sign for sign, path in re.findall(r"(?m)^  ([-+~]) (.+)$", output)}
-        return Status(changes, not re.search(r"(?m)^  Remote: (in sync|remote has \d)", output))
+        return SgitStatus(changes, not re.search(r"(?m)^  Remote: (in sync|remote has \d)", output))
 
     async def pull(self) -> None:
         await self._run(r"Already up to date\.$|Merged[: ]|CONFLICT: ", "pull")
@@ -91,14 +92,21 @@ class Sgit:
             arguments = ("--force", *source, "--", ".", *ordered[start : start + 1000])
             await self._run(r"\d+ file\(s\) reverted|Nothing to", "history", "revert", *arguments)
 
-    async def _run(self, success: str, *arguments: str) -> str:
+    async def move_head(self, commit: str) -> None:
+        """Drop the commits after `commit`, and leave every file as it is."""
+        # A reset also overwrites the working copy, so it gets an empty one.
+        with TemporaryDirectory(dir=self.clone.state_dir) as empty:
+            os.symlink(self.clone.internals, os.path.join(empty, self.clone.internals.name))
+            await self._run(r"HEAD reset to ", "history", "reset", commit, folder=empty)
+
+    async def _run(self, success: str, *arguments: str, folder: str | None = None) -> str:
         launcher = (sys.executable, "-I", "-S", "-c", _WITH_ALARM, str(seconds_left()))
         command = (*launcher, find_program(), *arguments)
         emit("sgit.started", command=arguments[0])
         with guarded(self.clone):
             result = await trio.run_process(
                 command,
-                cwd=self.clone.root,
+                cwd=folder or self.clone.root,
                 env={**os.environ, "PYTHONUTF8": "1", "PYTHONIOENCODING": "utf-8:surrogateescape"},
                 capture_stdout=True,
                 capture_stderr=True,

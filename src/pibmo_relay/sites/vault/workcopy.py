@@ -6,7 +6,7 @@ version and worked out again. The *window* is the time in which sgit may have be
 through rewriting files. It tells those files from a person's.
 """
 
-import json
+import math
 import os
 import time
 from collections.abc import AsyncIterator, Collection, Iterator
@@ -19,13 +19,13 @@ import trio
 from pibmo_relay.events import emit
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.text import inert
-from pibmo_relay.sites.files import locked, write_whole
-from pibmo_relay.sites.secrets import Secrets
-from pibmo_relay.sites.vault import session, zone
+from pibmo_relay.sites.exchange import Exchange
+from pibmo_relay.sites.vault import folders, notes
 from pibmo_relay.sites.vault.clone import Clone
-from pibmo_relay.sites.vault.sgit import REFUSED_WHOLE, Sgit, Status, seconds_left
-
-_WINDOW = "window.json"
+from pibmo_relay.sites.vault.sgit import REFUSED_WHOLE, Sgit, SgitStatus, seconds_left
+from pibmo_relay.store.files import write_atomically
+from pibmo_relay.store.locks import FileLock
+from pibmo_relay.sync.locks import holding
 
 
 @dataclass
@@ -35,7 +35,7 @@ class WorkCopy:
     clone: Clone
     sgit: Sgit
     addresses: tuple[str, ...]
-    secrets: Secrets
+    exchange: Exchange
     _committed: set[str] = field(default_factory=set)
 
     async def refresh(self) -> None:
@@ -53,30 +53,46 @@ class WorkCopy:
             self._check_changes(await self.sgit.status())
             await self.sgit.commit(self._title("tasks and notes"))
             await self._pull()
-        self._committed = set(self.clone.unconfirmed())
-        if paths and base != (server := self.clone.server_commit()):
+        committed = self.clone.unconfirmed()
+        self._committed = set(committed)
+        ids = [message_id for data in committed.values() if (message_id := folders.id_in(data))]
+        if await self.exchange.replica.query(lambda q: any(map(q.snapshot.is_purged, ids))):
+            await self._drop_unpushed(paths)
+        elif paths and base != (server := self.clone.server_commit()):
             await self.sgit.revert(paths, server)
 
-    async def publish(self, edits: zone.Edits) -> bool:
-        """Make `edits`, commit them with whatever else is uncommitted in our zone, and push.
+    async def _drop_unpushed(self, paths: set[str]) -> None:
+        """A push would put a purged letter into the vault's history, even with its file gone."""
+        server = self.clone.server_commit()
+        await self.sgit.revert(paths, server)
+        unsent = self._committed - self.clone.unconfirmed().keys()
+        for address in self.addresses:
+            notes.unsay_sent(self.clone, address, (p for p in unsent if "/mailroom/" in p))
+        await self.sgit.move_head(server)
+        self._committed -= unsent
+
+    async def publish(self, edits: folders.VaultEdits) -> bool:
+        """Make `edits`, commit them with whatever else is uncommitted in our folders, and push.
 
         Returns False if the vault or the folder changed meanwhile. Then refresh, and plan again.
         """
         status = await self.sgit.status()
         self._check_changes(status)
-        interrupted = self.clone.journal_file.exists()
+        interrupted = self.clone.record("journal") is not None
         if edits.paths:
             await self._apply(edits)
         for address, lines in edits.log.items():
-            lines = [(verb, self.secrets.hide(what)) for verb, what in lines]
-            session.append_entry(self.clone, address, lines, redo=interrupted)
+            lines = [(verb, self.exchange.secrets.hide(what)) for verb, what in lines]
+            notes.append_entry(
+                self.clone, address, lines, self.exchange.replica.store.clock(), redo=interrupted
+            )
         if edits.log or status.changes:
-            summary = session.summary([line for lines in edits.log.values() for line in lines])
+            summary = notes.summary([line for lines in edits.log.values() for line in lines])
             await self.sgit.commit(self._title(summary or "tasks and notes"))
         if (edits.log or status.changes or status.ahead or interrupted) and not await self._push():
             return False
-        self.clone.journal_file.unlink(missing_ok=True)
-        session.record_published(self.clone, self.addresses)
+        self.clone.keep("journal", None)
+        notes.record_published(self.clone, self.addresses)
         return True
 
     async def _push(self) -> bool:
@@ -99,10 +115,10 @@ class WorkCopy:
         emit("vault.pushed")
         return True
 
-    async def _apply(self, edits: zone.Edits) -> None:
+    async def _apply(self, edits: folders.VaultEdits) -> None:
         """Make the edits in the working copy, having first written down how to take them back."""
         record = [self.clone.server_commit(), sorted(self.clone.journal()[1] | edits.paths)]
-        write_whole(self.clone.journal_file, json.dumps(record).encode())
+        self.clone.keep("journal", record)
         await trio.to_thread.run_sync(edits.apply)
         emit("vault.written", files=len(edits.paths))
         if edits.written and (self.clone.root / ".gitignore").exists():
@@ -110,26 +126,28 @@ class WorkCopy:
             if hidden := sorted(edits.written.keys() - seen):
                 raise self._refusal(f"has a .gitignore that hides {inert(hidden[0])}")
 
-    def _check_changes(self, status: Status) -> None:
+    def _check_changes(self, status: SgitStatus) -> None:
         """sgit commits every change in the folder, so each must be one that may leave."""
         derived = self.clone.journal()[1]
         deleted = {os.path.basename(path) for path, sign in status.changes.items() if sign == "-"}
         for path, sign in status.changes.items():
             if path in derived:
                 continue
-            if not zone.may_change(path, sign, self.addresses):
+            if not folders.may_change(path, sign, self.addresses):
                 raise self._refusal(
-                    f"has an uncommitted change to {inert(path)}, outside our zone. "
+                    f"has an uncommitted change to {inert(path)}, outside our folders. "
                     "Commit it with sgit, or undo it"
                 )
             # Mail that was moved by hand is in the vault already, whatever it holds.
             folder, name = path.split("/")[2], os.path.basename(path)
             moved = folder in ("inbox", "done") and name in deleted
             text = b"" if sign == "-" or moved else (self.clone.root / path).read_bytes()
-            if text and (kind := self.secrets.find(f"{path}\n{text.decode(errors='replace')}")):
+            if text and (
+                kind := self.exchange.secrets.find(f"{path}\n{text.decode(errors='replace')}")
+            ):
                 raise RelayError(
                     "credential",
-                    f"{inert(self.secrets.hide(path))} in {self.clone.root} holds {kind}. "
+                    f"{inert(self.exchange.secrets.hide(path))} in {self.clone.root} holds {kind}. "
                     "Nothing goes to the vault until it is removed.",
                 )
 
@@ -145,7 +163,7 @@ class WorkCopy:
             return False
         derived = self.clone.journal()[1]
         if foreign := [
-            p for p in conflicts if p not in derived and not zone.is_ours(p, self.addresses)
+            p for p in conflicts if p not in derived and not folders.is_ours(p, self.addresses)
         ]:
             await self._undo_torn_pull()
             raise self._refusal(
@@ -156,13 +174,13 @@ class WorkCopy:
             if not theirs.exists():
                 continue
             merged, mine = theirs.read_bytes(), ours.read_bytes()
-            if path in map(zone.notes, self.addresses):
-                merged = session.merge_notes(merged, mine)
+            if path in map(folders.notes, self.addresses):
+                merged = notes.merge_notes(merged, mine)
             elif path not in derived and mine != merged:
                 folder, _, name = path.rpartition("/")
-                sibling = zone.Edits(self.clone.root).claim(name, folder)
-                session.replace(self.clone, f"{folder}/{sibling}", mine)
-            session.replace(self.clone, path, merged)
+                sibling = folders.VaultEdits(self.clone.root).claim(name, folder)
+                self.clone.replace(f"{folder}/{sibling}", mine)
+            self.clone.replace(path, merged)
             theirs.unlink()
         await self.sgit.commit(self._title("merge"))
         emit("vault.merged", conflicts=len(conflicts))
@@ -171,27 +189,24 @@ class WorkCopy:
     @contextmanager
     def _rewriting(self) -> Iterator[None]:
         """Keep the window open while sgit may rewrite files, and on record if the block fails."""
-        path = self.clone.state_dir / _WINDOW
-        reopened = path.exists()
+        before = self.clone.record("window")
         # File times come from a coarser clock, which can be a tick behind this one.
-        since = json.loads(path.read_bytes())[0] if reopened else time.time() - 0.02
-        write_whole(path, json.dumps([since, time.time() + seconds_left()]).encode())
+        since = before[0] if before else time.time() - 0.02
+        self.clone.keep("window", [since, time.time() + seconds_left()])
         try:
             yield
         except BaseException as error:
-            if getattr(error, "code", "") in REFUSED_WHOLE and not reopened:
-                path.unlink(missing_ok=True)
-                raise
-            write_whole(path, json.dumps([since, time.time()]).encode())
+            untouched = getattr(error, "code", "") in REFUSED_WHOLE and not before
+            self.clone.keep("window", None if untouched else [since, time.time()])
             raise
-        path.unlink(missing_ok=True)
+        self.clone.keep("window", None)
 
     async def _undo_torn_pull(self) -> None:
         """Set back the files of an unfinished pull, which a commit would publish as ours."""
-        record = self.clone.state_dir / _WINDOW
-        if not record.exists():
+        if not (window := self.clone.record("window")):
             return
-        since, until = json.loads(record.read_bytes())
+        since, until = window
+        set_aside = self.clone.state_dir / "set-aside" / str(int(since))
 
         def is_recent(path: str | os.PathLike[str]) -> bool:
             return bool(since <= os.lstat(self.clone.root / path).st_mtime <= until)
@@ -204,38 +219,44 @@ class WorkCopy:
         torn = []
         for path, sign in changes.items():
             if sign == "-":
-                torn += [] if zone.may_change(path, sign, self.addresses) else [path]
+                torn += [] if folders.may_change(path, sign, self.addresses) else [path]
             elif is_recent(path) and not self._is_authored(path, changes):
                 # A person may have saved it in the same seconds.
-                kept = self.clone.state_dir / "set-aside" / str(int(since)) / path
-                write_whole(kept, (self.clone.root / path).read_bytes())
+                data = (self.clone.root / path).read_bytes()
+                write_atomically(set_aside / path, data, mode=0o600, durable=True)
                 torn.append(path)
         with self._rewriting():
             await self.sgit.revert(torn)
+        if set_aside.exists():
+            self.exchange.replica.store.notify(
+                f"Files that changed during an interrupted pull were set back. If you edited one, "
+                f"your version is in {set_aside}."
+            )
         emit("vault.mended", files=len(torn))
 
     def _is_authored(self, path: str, changes: Collection[str]) -> bool:
-        """Whether a file is whole and in our zone, or is mail that was sent from it by hand."""
+        """Whether a file is whole and in our folders, or is mail that was sent from it by hand."""
         if path.endswith(".conflict") or not (self.clone.root / path).stat().st_size:
             return False
         letter = path.removeprefix("mail/mailroom/")
         copies = (f"mail/{address}/outbox/{letter}" for address in self.addresses)
-        return zone.is_ours(path, self.addresses) or any(copy in changes for copy in copies)
+        return folders.is_ours(path, self.addresses) or any(copy in changes for copy in copies)
 
     def _title(self, summary: str) -> str:
-        return f"{session.alias(self.addresses[0])} check-in: {summary}"
+        return f"{notes.alias(self.addresses[0])} check-in: {summary}"
 
     def _refusal(self, problem: str) -> RelayError:
         return RelayError("vault_blocked", f"The vault clone {self.clone.root} {problem}.")
 
 
 @asynccontextmanager
-async def open_work_copy(
-    clone: Clone, addresses: Collection[str], secrets: Secrets
-) -> AsyncIterator[WorkCopy]:
-    """Wait for the clone's lock. Raises RelayError if it is not a usable clone."""
+async def open_work_copy(clone: Clone, exchange: Exchange) -> AsyncIterator[WorkCopy]:
+    """Wait for the clone's lock until cancelled. Raises RelayError if it is not a usable clone."""
     clone.check()
-    if not addresses:
+    if not (addresses := exchange.site.own_addresses):
         raise RelayError("bad_site", "No role has an address at the site. See `site add --as`.")
-    async with locked(clone.state_dir / "lock") as descriptor:
-        yield WorkCopy(clone, Sgit(clone, descriptor, secrets.hide), tuple(addresses), secrets)
+    clone.state_dir.mkdir(exist_ok=True)
+    lock = FileLock(clone.state_dir / "lock")
+    async with holding(lock, math.inf):
+        assert lock.fd is not None
+        yield WorkCopy(clone, Sgit(clone, lock.fd, exchange.secrets.hide), addresses, exchange)

@@ -30,4 +30,4 @@ def admit(data: bytes, sender: str, recipients: Collection[str]) -> eml.Letter:
 
 
 def _refusal(reason: str) -> RelayError:
-    return RelayError("door_rule", reason)
+    return RelayError("lane_rule", reason)

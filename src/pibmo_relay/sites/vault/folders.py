@@ -93,17 +93,19 @@ def read(root: Path, path: str, limit: int = -1) -> bytes:
 
 def our_mail(root: Path, folder: str) -> dict[str, str]:
     """The file name of each message in `folder` that a relay wrote, by the message's id."""
-    found = {}
-    for name in names(root, folder):
-        head = re.split(rb"\r?\n\r?\n", read(root, f"{folder}/{name}", MAX_HEADERS), maxsplit=1)[0]
-        match = re.search(rb"(?im)^Message-ID:\s*(<[!-~]+>)", head)
-        if match and (message_id := store_id(match[1].decode())):
-            found[message_id] = name
-    return found
+    heads = ((name, read(root, f"{folder}/{name}", MAX_HEADERS)) for name in names(root, folder))
+    return {message_id: name for name, head in heads if (message_id := id_in(head))}
+
+
+def id_in(letter: bytes) -> str | None:
+    """The id of the message that a relay wrote this letter from."""
+    head = re.split(rb"\r?\n\r?\n", letter, maxsplit=1)[0]
+    match = re.search(rb"(?im)^Message-ID:\s*(<[!-~]+>)", head)
+    return store_id(match[1].decode()) if match else None
 
 
 @dataclass
-class Edits:
+class VaultEdits:
     """What a check-in will do to the clone at `root`. Nothing touches it until `apply`.
 
     `log` holds, for each of our addresses, the lines for its notes.
@@ -152,18 +154,18 @@ class Edits:
     def holds(self, path: str, data: bytes) -> bool:
         return (self.root / path).is_file() and read(self.root, path) == data
 
-    def claim(self, name: str, *folders: str) -> str:
-        """Reserve `name`, or the nearest one that none of `folders` has in any letter case."""
-        for folder in folders:
+    def claim(self, name: str, *places: str) -> str:
+        """Reserve `name`, or the nearest one that none of `places` has in any letter case."""
+        for folder in places:
             if folder not in self._taken:
                 listed = os.listdir(self.root / folder) if (self.root / folder).is_dir() else []
                 self._taken[folder] = {other.lower() for other in listed}
         free = next(
             choice
             for choice in _choices(name)
-            if not any(choice.lower() in self._taken[folder] for folder in folders)
+            if not any(choice.lower() in self._taken[folder] for folder in places)
         )
-        self._taken[folders[0]].add(free.lower())
+        self._taken[places[0]].add(free.lower())
         return free
 
     def apply(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Self
 
 import trio
 
@@ -17,7 +18,7 @@ from pibmo_relay.sync.replica import Replica
 
 
 @dataclass
-class Visit:
+class Exchange:
     """What every step of a route needs. The tally stays true if a later step fails."""
 
     replica: Replica
@@ -30,7 +31,7 @@ class Visit:
     problems: list[str] = field(default_factory=list)
 
     @classmethod
-    def begin(cls, replica: Replica, site: Site) -> "Visit":
+    def begin(cls, replica: Replica, site: Site) -> Self:
         settings = Settings(replica.store.state_dir)
         return cls(
             replica, site, settings, load_secrets(settings), Quarantine(replica.store, site.name)
