@@ -150,13 +150,12 @@ def _this_week(past):
 
 
 if __name__ == "__main__":
-    from tests.report.browser import chromium
+    from tests.report.browser import browser
 
-    with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
+    with tempfile.TemporaryDirectory() as scratch, browser("chromium") as page:
         html = Path(scratch, "report.html")
         html.write_text(render(briefing_of(sample(Path(scratch)))), encoding="utf-8")
-        page = browser.new_page(viewport={"width": 1240, "height": 1227}, device_scale_factor=1.5)
-        page.goto(html.as_uri())
-        page.locator("summary", has_text="charged twice").click()
-        page.mouse.move(0, 0)
-        page.screenshot(path=sys.argv[1])
+        page.open(html, height=1227, scale=1.5)
+        page.click("summary", "charged twice")
+        page.click("h1")
+        page.driver.save_screenshot(sys.argv[1])

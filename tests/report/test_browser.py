@@ -1,38 +1,47 @@
-"""The page in headless Chromium, opened from a file as its readers open it."""
+"""The page in headless Chromium and Firefox, opened from a file as its readers open it."""
 
 import threading
-from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from pibmo_relay.report.page import render
-from tests.report.browser import chromium
+from tests.report.browser import browser
 from tests.report.sample import PEER, Past, briefing_of, sample
 from tests.support import Team, roster_of
 
 pytestmark = pytest.mark.browser
 
-PHONE = {"width": 360, "height": 740}
+PHONE = {"width": 320, "height": 640}
+TAB, ENTER, ESCAPE = "\ue004", "\ue007", "\ue00c"
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox-esr"])
+def program(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def tab(program):
+    with browser(program) as tab:
+        yield tab
 
 
 @pytest.fixture
-def visit(tmp_path):
-    """Opens a page. Playwright runs an event loop here, so build any store before calling it."""
-    with ExitStack() as stack:
+def saved(tmp_path):
+    def saved(html):
+        path = tmp_path / "page.html"
+        path.write_text(html, encoding="utf-8")
+        return path
 
-        def visit(html, **options):
-            path = tmp_path / "page.html"
-            path.write_text(html, encoding="utf-8")
-            page = stack.enter_context(chromium()).new_page(**options)
-            page.complaints = []
-            page.on("console", lambda message: page.complaints.append(message.text))
-            page.on("pageerror", lambda error: page.complaints.append(error.message))
-            page.set_default_timeout(15_000)
-            page.goto(path.as_uri())
-            return page
+    return saved
 
-        yield visit
+
+@pytest.fixture
+def show(tab, saved):
+    """Opens a page, and fails the test if its script meets an error."""
+    yield lambda html, **size: tab.open(saved(html), **size)
+    assert tab.run("return errors") == []
 
 
 @pytest.fixture
@@ -60,101 +69,158 @@ def listener():
 
 
 def threads(page):
-    return page.locator(".thread:visible > summary .subject").all_inner_texts()
+    return page.texts(".thread > summary .subject")
 
 
 def requests(page):
-    return page.locator(".requests .subject:visible").all_inner_texts()
+    return page.texts(".requests .subject")
 
 
 def focused(page):
-    return page.evaluate("document.activeElement.textContent")
+    return page.run("return document.activeElement.textContent")
 
 
-def overflow(page):
-    return page.evaluate("document.documentElement.scrollWidth - innerWidth")
+def overflow(page, selector="html"):
+    script = "const box = document.querySelector(arguments[0]);"
+    return page.run(script + "return box.scrollWidth - box.clientWidth", selector)
 
 
-def test_filters_narrow_requests_and_threads_together(html, visit):
-    page = visit(html)
+def search(page, words):
+    page.press(ESCAPE)
+    page.visible("[name=text]")[0].send_keys(words)
+    return threads(page)
+
+
+def test_filters_narrow_requests_and_threads_together(html, show):
+    page = show(html)
     everything = threads(page)
 
-    page.get_by_label("Filter by text").fill("KEYBOARD cafe")
-    assert threads(page) == requests(page) == ["Review the new address form"]
-    assert page.locator("#matches").inner_text().startswith("1 of 5 requests, 1 of ")
-    page.get_by_label("Member", exact=True).select_option("release")
-    assert page.get_by_text("No thread matches.").is_visible()
-    assert page.get_by_text("No open request matches.").is_visible()
-    page.get_by_role("button", name="Clear").click()
+    assert search(page, "KEYBOARD cafe") == requests(page) == ["Review the new address form"]
+    assert page.texts("#tally")[0].startswith("1 of 5 requests, 1 of ")
+    page.choose("member", "release")
+    assert page.texts(".empty") == ["No open request matches.", "No thread matches."]
+    page.click("#clear")
     assert threads(page) == everything
 
-    page.get_by_label("Site").select_option("payments")
+    page.choose("site", "payments")
     assert len(threads(page)) == 2
-    page.get_by_label("Type").select_option("info")
+    page.choose("type", "info")
     assert (threads(page), requests(page)) == (["Sandbox maintenance tonight"], [])
-    page.get_by_label("Site").select_option(label="This site only")
+    page.choose("site", "This site only")
     assert threads(page) == ["4.12 is live for 10% of traffic"]
-    assert page.complaints == []
+    page.run("arguments[0].click()", page.visible("#filters")[0])
 
 
-def test_a_name_filters_and_a_request_opens_its_thread(html, visit):
-    page = visit(html)
-    page.locator(".owed").get_by_role("button", name=PEER).click()
+def test_only_the_mails_own_text_matches(lead, show):
+    with Past(lead) as past:
+        bug = past.ask(1, "lead", "backend", "バグ", "Straße йод", files={"trace.log": b""})
+        past.mark(1, "backend", past.ask(2, "lead", "backend", "ハグ", "иод"))
+    page = show(render(briefing_of(lead)))
+    for label in ("deliver", "read", "jan", "queued", "request", "waits", "typed", "bytes", "0000"):
+        assert search(page, label) == requests(page) == []
+    for own in ("バグ", "ﾊﾞｸﾞ", "strasse", "йод", "trace.log", bug.id[:8]):
+        assert search(page, own) == requests(page) == ["バグ"]
+    assert search(page, "ハ") == ["ハグ"]
+
+
+def test_a_message_can_be_shown_as_typed(lead, show):
+    body = "\n# Plan\n\n  **Bold**   <b>\n"
+    with Past(lead) as past:
+        past.mark(1, "backend", past.send(2, "lead", "backend", "Plan", body))
+    page = show(render(briefing_of(lead)))
+    page.click("summary")
+    assert (page.texts(".body strong"), page.texts(".typed")) == (["Bold"], [])
+    page.click("label", "As typed")
+    assert (page.texts(".body"), page.texts(".typed")) == ([], [body])
+    assert page.texts(".receipts li") == ["backend read 14 Jan, 07:30"]
+
+
+def test_a_name_filters_and_the_headings_say_so(html, show):
+    page = show(html, **PHONE)
+    assert page.visible("#everything")
+    page.click(".owed button", PEER)
     assert requests(page) == ["Does capture honour idempotency keys after 24 h?"]
-
-    page.locator(".queue").get_by_role("link").click()
-    assert page.locator("article:target").is_visible()
-    assert "Hold it at 10%" in focused(page)
-    assert len(requests(page)) == 5
+    assert page.texts(".filtered") == [f"{n} shown, filtered by member {PEER}" for n in (1, 2)]
+    assert not page.visible("#everything")
 
 
-def test_the_keyboard_is_enough(html, visit):
-    page = visit(html)
-    keys = page.keyboard
-    keys.press("Tab")
+@pytest.mark.parametrize("size", [PHONE, {"width": 700, "height": 500}], ids=["phone", "window"])
+def test_a_link_shows_its_message_and_back_returns(html, show, size):
+    page = show(html, **size)
+    page.click(".owed button", PEER)
+    for rows, subject in [(".requests", "Does capture")] * 2 + [(".queue", "Pause the")]:
+        (link,) = page.visible(f"{rows} a", subject)
+        page.click(f"{rows} a", subject)
+        assert page.in_view(*page.visible("article:target > .subject", subject))
+        assert subject in focused(page)
+        assert not page.in_view(link)
+
+        page.driver.back()
+        page.driver.execute_async_script("requestAnimationFrame(arguments[0])")
+        assert page.in_view(link)
+        assert len(requests(page)) == 1
+
+
+def test_the_keyboard_is_enough(html, show):
+    page = show(html)
+    page.press(TAB)
     assert focused(page) == "Skip to the threads"
-    keys.type("jjjk")
+    page.press("jjjk")
     assert "charged twice" in focused(page)
-    keys.press("Enter")
-    assert page.get_by_role("cell", name="310 ms").is_visible()
+    page.press(ENTER)
+    assert page.visible("td", "310 ms")
 
-    keys.type("/make it")
-    assert page.get_by_label("Filter by text").input_value() == "make it"
-    keys.press("Escape")
-    keys.type("legacy_total\n")
+    page.press("/make it")
+    assert page.visible("[name=text]")[0].get_property("value") == "make it"
+    page.press(f"{ESCAPE}legacy_total{ENTER}")
     assert "Approve the orders migration" in focused(page)
-    keys.press("Escape")
+    page.press(ESCAPE)
     assert len(requests(page)) == 5
 
 
-def test_a_phone_needs_no_sideways_scrolling(html, visit):
-    page = visit(html, viewport=PHONE)
-    page.get_by_role("button", name="Open all").click()
-    assert page.locator("article:visible").count() == page.locator("article").count()
-    assert overflow(page) == 0
-    assert page.locator(".members").evaluate("box => box.scrollWidth - box.clientWidth") == 0
+def test_a_phone_needs_no_sideways_scrolling(html, show):
+    page = show(html, **PHONE)
+    page.click("#expand")
+    assert len(page.visible("article")) == html.count("<article")
+    assert overflow(page) == overflow(page, ".members") == 0
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_colours_follow_the_system_until_switched(html, visit, scheme):
-    page = visit(html, color_scheme=scheme)
+def test_on_a_phone_a_table_scrolls_alone_and_names_stay_whole(tmp_path, show):
+    names = ("infrastructure-reviewer", "documentation_maintainer")
+    lead = Team(tmp_path, roster_of("lead", *names)).lead
+    with Past(lead) as past:
+        table = "|" + "Heading|" * 12 + "\n" + "|-" * 12
+        past.ask(1, names[0], f"{names[1]} lead", "Wide", f"Prose.\n\n{table}")
+    page = show(render(briefing_of(lead)), **PHONE)
+    page.click("#expand")
+    assert overflow(page) == overflow(page, ".body") == 0 < overflow(page, ".body table")
 
-    def looks():
-        red = "name => Number(getComputedStyle(document.body)[name].match(/[0-9]+/))"
-        paper, ink = (page.evaluate(red, name) for name in ("backgroundColor", "color"))
+    lines = """const range = document.createRange(); range.selectNodeContents(arguments[0]);
+        return range.getClientRects().length + (arguments[0].scrollWidth > innerWidth)"""
+    shown = [one for name in names for one in page.visible(".name, [data-member]", name)]
+    assert {page.run(lines, element) for element in shown} == {1}
+
+
+def test_colours_follow_the_system_until_switched(html, saved, tab, program):
+    def is_dark(page):
+        red = "return Number(getComputedStyle(document.body)[arguments[0]].match(/[0-9]+/))"
+        paper, ink = (page.run(red, name) for name in ("backgroundColor", "color"))
         assert abs(paper - ink) > 180
-        return "dark" if paper < ink else "light"
+        return paper < ink
 
-    assert looks() == scheme
-    page.get_by_role("button", name="Light / dark").click()
-    assert looks() != scheme
+    with browser(program, dark=True) as at_night:
+        for page, dark in ((tab, False), (at_night, True)):
+            assert is_dark(page.open(saved(html))) == dark
+            page.click("#theme")
+            assert is_dark(page) != dark
 
 
-def test_it_can_be_read_without_scripts(html, visit):
-    page = visit(html, java_script_enabled=False)
-    assert not page.locator("#filters").is_visible()
-    page.locator("summary", has_text="charged twice").click()
-    assert page.get_by_role("cell", name="310 ms").is_visible()
+def test_it_can_be_read_without_scripts(html, saved, program):
+    with browser(program, scripts=False) as page:
+        page.open(saved(html))
+        assert not page.visible("#filters")
+        page.click("summary", "charged twice")
+        assert page.visible("td", "310 ms")
 
 
 def hostile(url):
@@ -166,11 +232,11 @@ def hostile(url):
     ]
 
 
-def test_hostile_mail_does_nothing(tmp_path, visit, listener):
+def test_hostile_mail_does_nothing(tmp_path, show, listener):
     url = listener.url
     texts = [
         *hostile(url),
-        f"\"'></div></article></details><meta http-equiv=refresh content='0;url={url}/away'>",
+        f"\"'></pre></div></article></details><meta http-equiv=refresh content='0;url={url}/away'>",
         f"![a]({url}/markdown) [![b]({url}/nested)](javascript:document.title='ran')",
         "[c](javascript:document.title='ran') <javascript:document.title='ran'> {{ 7 * 7 }}",
         "W" * 900,
@@ -179,23 +245,23 @@ def test_hostile_mail_does_nothing(tmp_path, visit, listener):
     lead = Team(tmp_path, roster_of(persona, "w" * 64, {"role": "odd", "status": texts[0]})).lead
     with Past(lead) as past:
         for text in texts:
-            past.ask(1, "lead", "w" * 64, text, f"{text}\n\n```{text}\n{text}\n```")
-    page = visit(render(briefing_of(lead)), viewport=PHONE)
-    page.get_by_role("button", name="Open all").click()
-    page.wait_for_load_state("networkidle")
+            body = f"{text}\n\n```{text}\n{text}\n```"
+            past.ask(1, "lead", "w" * 64, text, body, files={text[:200]: b""})
+    page = show(render(briefing_of(lead)), **PHONE)
+    page.click("#expand")
 
-    assert (listener.paths, page.complaints) == ([], [])
-    assert page.title().startswith("mail: briefing")
-    assert page.locator("img, iframe, link, body meta, body style, .body a").count() == 0
-    assert page.locator("script").count() == 1
+    count = "return document.querySelectorAll(arguments[0]).length"
+    assert listener.paths == []
+    assert page.driver.title.startswith("mail: briefing")
+    assert page.run(count, "img, iframe, link, body meta, body style, .body a") == 0
+    assert page.run(count, "script") == 1
     assert {text[:150] for text in threads(page)} == {text[:150] for text in texts}
     assert overflow(page) == 0
 
 
 @pytest.mark.parametrize("policy", [True, False])
-def test_the_policy_alone_stops_markup_that_got_through(html, visit, listener, policy):
+def test_the_policy_alone_stops_markup_that_got_through(html, show, listener, policy):
     html = html.replace("</main>", "".join(hostile(listener.url)) + "</main>")
-    page = visit(html if policy else html.replace("Content-Security-Policy", "off"))
-    page.wait_for_load_state("networkidle")
-    effects = (page.title() == "ran", bool(listener.paths), not page.locator("h1").is_visible())
+    page = show(html if policy else html.replace("Content-Security-Policy", "off"))
+    effects = (page.driver.title == "ran", bool(listener.paths), not page.visible("h1"))
     assert effects == (not policy,) * 3

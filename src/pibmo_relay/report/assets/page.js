@@ -94,7 +94,7 @@ function step(by) {
   visible[here < 0 ? 0 : here + by]?.querySelector("summary").focus();
 }
 
-form.addEventListener("input", filter);
+for (const event of ["input", "change"]) form.addEventListener(event, filter);
 form.addEventListener("reset", () => choose());
 form.addEventListener("submit", (event) => {
   event.preventDefault();
