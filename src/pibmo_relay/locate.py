@@ -68,20 +68,23 @@ def caller_at(folder: str | None, environ: dict[str, str]) -> "Caller":
     """A process in `folder` that names no role."""
     from pibmo_relay.model.identity import Caller
 
-    recorded = alone = None
-    for above in _upwards(folder):
-        recorded = recorded or recorded_role(above)
-        if _is_checkout(above) and _stands_alone(above):
-            alone = above
-            break
-    outer = tuple(filter(_is_checkout, _upwards(alone)))[1:]
-    return Caller(None, environ, folder, alone or checkout_root(folder), outer, recorded)
+    root = product_root(folder)
+    outside = list(_upwards(root))[1:] if root and _stands_alone(root) else []
+    roles = (recorded_role(above) for above in _upwards(folder) if above not in outside)
+    outer = tuple(filter(_is_checkout, outside))
+    return Caller(None, environ, folder, root, outer, next(filter(None, roles), None))
 
 
 def recorded_role(folder: str | os.PathLike[str]) -> str | None:
     """The role that the installer recorded in exactly this folder."""
     path = os.path.join(folder, ROLE_FILE)
     return (_read(path).strip() or None) if os.path.isfile(path) else None
+
+
+def product_root(folder: str | None) -> str | None:
+    """The checkout that `folder` is part of. A submodule is part of the one around it."""
+    alone = (above for above in _upwards(folder) if _is_checkout(above) and _stands_alone(above))
+    return next(alone, None) or checkout_root(folder)
 
 
 def checkout_root(folder: str | None) -> str | None:

@@ -63,7 +63,7 @@ def fire(root, host, event, *, cwd=None, env=None, **fields):
     (command,) = commands(root, host, event)
     cwd = cwd or root
     payload = {"session_id": str(root), "cwd": str(cwd), "hook_event_name": event, **fields}
-    env = {"CLAUDE_PROJECT_DIR": root, **(env or {})}
+    env = {"CLAUDE_PROJECT_DIR": root if host == "claude" else "", **(env or {})}
     ran = run("sh", "-c", command, cwd=cwd, env=env, input=json.dumps(payload))
     return ran.json if ran.stdout else None
 

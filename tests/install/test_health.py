@@ -32,6 +32,13 @@ def test_each_fault_is_named_and_the_installer_mends_them_all(installed):
     assert found(installed) == []
 
 
+def test_a_server_that_cannot_start_is_noticed(installed, home, monkeypatch):
+    (home / "mcp.py").write_text("raise ImportError('a half-made upgrade')")
+    monkeypatch.setenv("PYTHONPATH", str(home))
+    (problem,) = found(installed)
+    assert problem.startswith("The MCP server cannot start")
+
+
 def test_a_fresh_clone_a_rename_and_broken_settings_are_noticed(installed):
     assert "tools/crew.sh is missing." in found(installed, instance_name="crew")
     (installed / ".relay/config.env").unlink()

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from pibmo_relay.locate import recorded_role
 from tests.install.project import Project
 from tests.support import BIN, cli, git, install, run
 
@@ -50,6 +51,7 @@ def test_a_full_team_file_names_the_command_the_remote_and_the_branch(app, team)
     )
     assert git(app.root, "ls-files", "--others", "--exclude-standard").split() == [
         ".gitignore",
+        "tools/.gitattributes",
         "tools/crew-session-start.sh",
         "tools/crew.sh",
     ]
@@ -80,9 +82,10 @@ def test_changing_the_roster_is_one_commit_and_keeps_what_was_not_mentioned(app)
     said = app.install("--members", "lead,builder").stdout
 
     assert commits(app.store) == before + 1
-    assert "analyst is now retired, added builder" in said
+    assert said.partition("\n")[0].endswith(": added builder")
     assert members(app.store)["lead"]["persona"] == "Plans"
 
+    app.mail("member", "retire", "builder")
     app.install("--members", "lead,analyst")
     statuses = {role: member["status"] for role, member in members(app.store).items()}
     assert statuses == {"lead": "active", "analyst": "active", "builder": "retired"}
@@ -173,6 +176,7 @@ SHARED_BY_TWO = {
         ("--config /dev/zero", "", "over the limit of 1 MiB"),
         ("", "", "--members"),
         ("--members lead,Lead", "", "differ only by letter case"),
+        ("--members lead=.,analyst=.", "", "only one member's"),
         ("--members lead=nowhere", "", "is not a folder"),
         ("--members lead --role laed", "", "Did you mean 'lead'?"),
         ("--members lead --agents cluade", "", "Did you mean 'claude'?"),
@@ -223,22 +227,41 @@ def interviewed(folder, *answers):
 
 def test_the_interview_offers_worktrees_and_asks_again_after_a_bad_answer(tmp_path):
     app = Project(tmp_path / "app", {"tools/mail.sh": "mine", ".gemini/notes": ""})
-    analyst, _ = app.worktree("app-analyst"), app.worktree("app-spike")
+    analyst, spike = app.worktree("app-analyst"), app.worktree("app-spike")
 
     done = interviewed(app.root, "", "", "", "-", "two words", "lead", "ops", "", "crew", "")
 
     assert done.returncode == 0, done.stderr
     for complaint in ("'two words' must be", "already a member", "is not the installer's"):
         assert complaint in done.stderr
-    checkouts = {role: member["checkout_path"] for role, member in members(app.store).items()}
-    assert checkouts == {"lead": str(app.root), "analyst": str(analyst), "ops": None}
+    assert list(members(app.store)) == ["lead", "analyst", "ops"]
+    assert [recorded_role(tree) for tree in (app.root, analyst, spike)] == ["lead", "analyst", None]
     assert "crew" in app.json(".gemini/settings.json")["mcpServers"]
 
 
-def test_the_interview_joins_a_remote_that_has_a_team(app, team):
+@pytest.mark.parametrize(("answer", "added"), [("analyst", []), ("+docs", ["docs"])])
+def test_the_interview_joins_a_remote_that_has_a_team_and_asks_for_the_role(
+    app, team, answer, added
+):
     assert team.lead.store.exists()
-    assert interviewed(app.root, team.remote).returncode == 0
-    assert list(members(app.store)) == ["lead", "analyst", "builder"]
+    done = interviewed(app.root, team.remote, "analsyt", answer)
+    assert "Did you mean 'analyst'?" in done.stderr
+    assert list(members(app.store)) == ["lead", "analyst", "builder", *added]
+    assert recorded_role(app.root) == answer.lstrip("+")
+
+
+def test_a_fresh_clone_is_told_to_join_and_never_to_start_a_team(installed, tmp_path):
+    git(tmp_path, "clone", installed.root, "other")
+    said = install(cwd=tmp_path / "other", expect=1).stderr
+    assert ("--remote-url" in said, "--members" in said) == (True, False)
+    assert "Join the team" in interviewed(tmp_path / "other", "", "\x04").stderr
+    assert not (tmp_path / "other-mail").exists()
+
+
+def test_a_push_that_failed_is_not_called_synced(app, team):
+    team.hook("pre-receive", "exit 1")
+    done = app.install("--members", "lead", "--remote-url", team.remote)
+    assert ("synced" in done.stdout, "not pushed" in done.stdout) == (False, True)
 
 
 def test_an_abandoned_interview_writes_nothing(app):

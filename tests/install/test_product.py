@@ -5,8 +5,9 @@ import tomllib
 
 import pytest
 
+from pibmo_relay.install import machine, product
 from pibmo_relay.install.hosts import HOSTS
-from pibmo_relay.install.product import plan_install, plan_uninstall
+from pibmo_relay.install.plan import FilePlan
 from pibmo_relay.install.repo import find_repo
 from pibmo_relay.model.errors import RelayError
 from tests.install.project import HOOK_FILES, Project, commands
@@ -22,22 +23,26 @@ LIVED_IN = {
     ".claude/settings.json": json.dumps(THEIR_SETTINGS, indent=4, ensure_ascii=False) + "\n",
     ".mcp.json": json.dumps({"mcpServers": {"db": {"command": "db"}}}, indent="\t") + "\n",
     ".codex/config.toml": '# Ours.\nmodel = "m"  # why\n\n[mcp_servers.db]\ncommand = "db"\n',
-    ".gemini/settings.json": '\ufeff{\r\n  "theme": "dark"\r\n}\r\n',
+    ".gemini/settings.json": '\ufeff// Mine.\r\n{\r\n  "theme": "dark" // at night\r\n}\r\n',
     "AGENTS.md": "# Rules\r\n\r\nBe brief.\r\n",
     "tools/lint-session-start.sh": "#!/bin/sh\n",
 }
 
 
 def set_up(app, instance="mail", agents=tuple(HOSTS)):
-    edits = plan_install(find_repo(app.root), app.store, instance, [HOSTS[a] for a in agents])
-    edits.apply()
-    return edits
+    plan = FilePlan(app.root)
+    product.add(plan, instance, [HOSTS[name] for name in agents])
+    machine.set_store(plan, find_repo(app.root), app.store)
+    plan.apply()
+    return plan
 
 
 def take_down(app):
-    edits = plan_uninstall(find_repo(app.root))
-    edits.apply()
-    return edits
+    plan = FilePlan(app.root)
+    product.remove(plan)
+    machine.remove(plan, find_repo(app.root))
+    plan.apply()
+    return plan
 
 
 def test_install_merges_twice_is_no_diff_and_uninstall_restores_every_byte(tmp_path):
@@ -54,8 +59,8 @@ def test_install_merges_twice_is_no_diff_and_uninstall_restores_every_byte(tmp_p
     assert b"untrusted input" in (agents := (app / "AGENTS.md").read_bytes())
     assert agents.count(b"\n") == agents.count(b"\r\n")
     once = app.files()
-    with_paths = [name for name, data in once.items() if str(tmp_path).encode() in data]
-    assert with_paths == [".relay/config.env"]
+    with_paths = sorted(name for name, data in once.items() if str(tmp_path).encode() in data)
+    assert with_paths == [".relay/config.env", ".relay/location"]
 
     again = app.install("--members", "lead,analyst", "--json").json
     assert (again["action"], again["files"], app.files()) == ("unchanged", [], once)
@@ -78,12 +83,15 @@ def test_renaming_the_instance_leaves_one_of_everything(installed):
 
     files = installed.files()
     assert sorted(name for name in files if name.startswith("tools")) == [
+        "tools/.gitattributes",
         "tools/crew-session-start.sh",
         "tools/crew.sh",
     ]
-    assert not [name for name, data in files.items() if b"tools/mail" in data]
+    assert not [name for name, data in files.items() if b"/mail" in data]
     for host in HOSTS.values():
-        assert [len(commands(installed.root, host.name, e)) for e in host.events] == [1] * 4
+        assert [len(commands(installed.root, host.name, e)) for e in host.events.values()] == [
+            1
+        ] * 5
     assert installed.json(".claude/settings.json")["hooks"]["Stop"][0]["hooks"][0]["timeout"] == 99
     assert list(installed.json(".mcp.json")["mcpServers"]) == ["crew"]
     assert files["AGENTS.md"].count(b"## Team mail") == 1
@@ -113,7 +121,8 @@ def test_a_refusal_in_the_repo_also_leaves_the_roster_alone(installed):
         (".claude/settings.json", '{"hooks": []}', "'hooks' is not an object"),
         (".claude/settings.json", '{"hooks": {"Stop": {}}}', "Stop are not a list"),
         (".claude/settings.json", "{}".encode("utf-16"), "not UTF-8"),
-        (".gemini/settings.json", "{\n// mine\n}", "line 2: a comment"),
+        (".claude/settings.json", "{\n// mine\n}", "line 2: a comment"),
+        (".gemini/settings.json", "{\n/* unclosed\n}", "line 2"),
         (".codex/config.toml", "[unclosed\n", "line 1"),
         (".codex/config.toml", "[t]\na = 1\na = 2\n", "line 3"),
         (".mcp.json", '{"mcpServers": {"mail": {"command": "imap"}}}', "--instance"),
@@ -169,7 +178,7 @@ def test_waking_is_asked_for_kept_and_taken_back(installed):
         assert (idle["command"].endswith("hook idle"), idle["asyncRewake"]) == (True, True)
     installed.install("--no-wake")
     assert installed.files() == before
-    assert "Only Claude Code" in installed.install("--wake", "--agents", "codex", expect=1).stderr
+    assert "`wait`" in installed.install("--wake", "--agents", "gemini", expect=1).stderr
 
 
 def test_an_edited_script_is_neither_replaced_nor_removed(app):

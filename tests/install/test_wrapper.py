@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pibmo_relay.install.product import quote
+from pibmo_relay.install.machine import quote
 from pibmo_relay.locate import find_store, parse_config
 from pibmo_relay.model.errors import RelayError
 from tests.install.project import Project, context, fire
@@ -81,8 +81,8 @@ def test_a_broken_set_up_fails_a_command_but_only_warns_a_session(installed, con
         installed.write({".relay/config.env": config})
     assert cause in installed.mail("list", expect=1).stderr
     assert cause in fire(installed.root, "claude", "SessionStart")["systemMessage"]
-    for event in ("UserPromptSubmit", "PostToolUse", "Stop"):
-        assert fire(installed.root, "claude", event) is None
+    assert cause in fire(installed.root, "claude", "UserPromptSubmit")["systemMessage"]
+    assert fire(installed.root, "claude", "PostToolUse") is None
 
 
 def test_an_accented_store_is_found_in_an_ascii_locale(tmp_path):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pibmo_relay import RelayError, TopologyGuardError, parse_roster
-from pibmo_relay.model.identity import resolve_identity
+from pibmo_relay.model.identity import Caller, identify
 from pibmo_relay.model.roster_merge import merge_rosters
 from tests.support import roster_of
 
@@ -63,7 +63,7 @@ def test_only_a_shared_clone_refuses_distinct_users():
         roster_of(*members, topology="shared-clone").check_topology()
 
 
-SEATS = roster_of(
+TEAM = roster_of(
     {"role": "lead", "checkout_path": "/code/app"},
     {"role": "analyst", "checkout_path": "/code/app/nested"},
     {"role": "gone", "status": "retired", "checkout_path": "/code/old"},
@@ -86,7 +86,7 @@ SEATS = roster_of(
     ],
 )
 def test_identity_is_resolved_in_order(environ, cwd, expected):
-    identity = resolve_identity(SEATS, None, environ, cwd)
+    identity = identify(TEAM, Caller(None, environ, cwd))
     assert (identity and identity[:2]) == expected
 
 

@@ -9,6 +9,7 @@ from random import SystemRandom
 from typing import TYPE_CHECKING
 
 from pibmo_relay.app.core import use_case
+from pibmo_relay.app.members import Members
 from pibmo_relay.app.notices import Notifier, recording
 from pibmo_relay.app.screening import Screen
 from pibmo_relay.app.sites import Sites
@@ -31,6 +32,7 @@ __all__ = ["Content", "Policy", "Relay", "open_relay"]
 
 
 class Relay(
+    Members,
     Waiting,
     Sites,
 ):

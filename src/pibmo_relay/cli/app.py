@@ -28,6 +28,7 @@ _COMMANDS = {
     "wait": "reading:wait",
     "status": "state:status",
     "who": "state:who",
+    "member": "member:app",
     "flush": "state:flush",
     "report": "report:report",
     "doctor": "repair:doctor",

@@ -1,25 +1,16 @@
 """`pibmo-relay-install`."""
 
 import os
-import shlex
-from contextlib import suppress
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from pibmo_relay.app import install as installer
+from pibmo_relay.app.install import FileChange, Installation, InstallOptions, ProductRepo
 from pibmo_relay.cli.display import columns
 from pibmo_relay.cli.options import opened
 from pibmo_relay.cli.session import Session, current, run_until_signalled
-from pibmo_relay.install import hosts, scripts, setup
-from pibmo_relay.install.edits import Edit
-from pibmo_relay.install.interview import interview
-from pibmo_relay.install.members import parse_seats
-from pibmo_relay.install.repo import ProductRepo
-from pibmo_relay.install.setup import Outcome, Request
-from pibmo_relay.install.store import install_store, is_store
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.model.identity import resolve_identity
 from pibmo_relay.model.roster import MAX_ROSTER, Roster, parse_roster
 from pibmo_relay.model.text import inert, inert_block
 
@@ -40,11 +31,15 @@ def install(
     config: Annotated[str | None, _text("FILE", "The team.json to install; - is stdin.")] = None,
     members: Annotated[
         str | None,
-        _text("ROLE[=DIR],...", "The whole team, with checkouts. Members left out are retired."),
+        _text("ROLE[=DIR],...", "Members to add, each with its checkout here if it has one."),
     ] = None,
     remote_url: Annotated[
         str | None, _text("URL", "The git repository to sync with: empty, or a store to join.")
     ] = None,
+    merge: Annotated[
+        bool,
+        typer.Option("--merge", help="Join this store to another that also holds mail, for good."),
+    ] = False,
     checkout_role: Annotated[
         str | None,
         typer.Option("--role", metavar="ROLE", help="The member that works in this checkout."),
@@ -58,7 +53,7 @@ def install(
     ] = None,
     wake: Annotated[
         bool | None,
-        typer.Option(help="Let new mail start a turn in an idle Claude Code. At first: no."),
+        typer.Option(help="Let new mail wake an idle Claude Code or Codex. At first: no."),
     ] = None,
     repo: Annotated[
         str | None, _text("DIR", "The product repo. Default: the one around this folder.")
@@ -68,13 +63,13 @@ def install(
         bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")
     ] = False,
     uninstall: Annotated[
-        bool, typer.Option("--uninstall", help="Undo the repo's set-up. All mail is kept.")
+        bool, typer.Option("--uninstall", help="Undo this checkout's set-up. All mail is kept.")
     ] = False,
 ) -> None:
     """Create, join or update a team's mail store, and set up the product repo and its agents.
 
     The store goes beside the repo, in <repo>-mail. With no options on a terminal, this asks who
-    is on the team. Running it again is safe, and is how the roster is changed.
+    is on the team. Running it again is safe. `pibmo-relay member` adds or retires one member.
     """
     session = current(ctx)
     if config and members:
@@ -83,34 +78,37 @@ def install(
         raise typer.BadParameter("--no-repo goes with none of --repo, --agents and --uninstall")
     if uninstall and any((config, members, remote_url, checkout_role, instance, agents, wake)):
         raise typer.BadParameter("--uninstall takes only --repo and --dry-run")
-    product = None if no_repo else setup.choose_repo(Path(repo) if repo else None)
-    if product is None and (uninstall or hosts.parse_hosts(agents or "")):
+    if merge and not remote_url:
+        raise typer.BadParameter("--merge goes with --remote-url")
+    product = None if no_repo else installer.choose_repo(repo)
+    hosts = installer.parse_hosts(agents) if agents else None
+    if product is None and (uninstall or hosts):
         raise RelayError(
             "not_a_repo", "This folder is not in a product repo. Name one with --repo."
         )
     if product and uninstall:
         return _uninstall(session, product, dry_run)
 
-    request = Request(
-        store=setup.choose_store(session.store, product),
+    joining = bool(remote_url) and not (config or members)
+    options = InstallOptions(
+        store=installer.choose_store(session.store, product, joining=joining),
         repo=product,
         roster=_read_roster(config) if config else None,
-        seats=parse_seats(members) if members else None,
+        members=installer.parse_members(members) if members else {},
         remote_url=remote_url,
+        merge=merge,
         instance=instance,
         role=checkout_role,
-        agents=hosts.parse_hosts(agents) if agents else None,
+        agents=hosts,
         wake=wake,
         dry_run=dry_run,
     )
-    if not (config or members or remote_url or is_store(request.store)) and os.isatty(0):
-        request = _interview(request)
-    outcome = run_until_signalled(lambda: setup.set_up(request, session.notice))
-    flushed = outcome.installed.flushed
-    if flushed and flushed.delivery == "queued":
-        session.notice(f"The store is ready here, but not pushed. {flushed.reason}")
-    lines = _describe(request, outcome)
-    return _report(session, outcome.as_json(), lines, outcome.edits, dry_run)
+    if not (config or members or remote_url or installer.is_store(options.store)) and os.isatty(0):
+        options = _interview(options)
+    done = run_until_signalled(lambda: installer.set_up(options, session.notice, session.progress))
+    if (delivery := done.store.flushed) and delivery.reason:
+        session.notice(f"The store is ready here, but not pushed. {delivery.reason}")
+    return _report(session, done.as_json(), _describe(done), done.files, dry_run)
 
 
 def _read_roster(name: str) -> Roster:
@@ -118,85 +116,67 @@ def _read_roster(name: str) -> Roster:
         return parse_roster(file.read(MAX_ROSTER + 1), name, strict=True)
 
 
-def _interview(request: Request) -> Request:
+def _interview(options: InstallOptions) -> InstallOptions:
     def ask(question: str, default: str) -> str:
         return str(typer.prompt(question, default, show_default=bool(default), err=True))
 
     def say(line: str) -> None:
         typer.echo(line, err=True)
 
-    def has_team(url: str) -> bool:
-        try:
-            run_until_signalled(
-                lambda: install_store(
-                    request.store, roster=None, remote_url=url, notify=say, dry_run=True
-                )
-            )
-        except RelayError as error:
-            if error.code != "no_roster":
-                raise
-            return False
-        return True
+    def team_at(url: str) -> Roster | None:
+        return run_until_signalled(lambda: installer.team_at(url, options.store, say))
 
-    answered = interview(request, ask, say, has_team)
+    answered = installer.interview(options, installer.Terminal(ask, say), team_at)
     say("")
     return answered
 
 
 def _uninstall(session: Session, repo: ProductRepo, dry_run: bool) -> None:
-    store = None
-    with suppress(RelayError):
-        store = setup.choose_store(session.store, repo)
-    edits = setup.take_down(repo, store, session.notice, dry_run)
-    lines = _changed(edits) or ["Nothing is installed in this repo."]
-    kept = store if store and is_store(store) else None
-    if kept:
-        lines.append(f"The store and all its mail stay in {kept}.")
-    _report(session, {"store": kept and str(kept)}, lines, edits, dry_run)
+    files, store = installer.take_down(repo, session.store, session.notice, dry_run)
+    lines = _changed(files) or ["Nothing is installed in this checkout."]
+    if store:
+        lines.append(f"The store and all its mail stay in {store}.")
+    _report(session, {"store": store and str(store)}, lines, files, dry_run)
 
 
-def _describe(request: Request, outcome: Outcome) -> list[str]:
-    installed, repo = outcome.installed, request.repo
-    roster, flushed = installed.roster, installed.flushed
-    local = flushed and flushed.delivery == "local"
-    sync = ", on this machine only" if local else f", synced with {roster.remote}/{roster.branch}"
-    changes = f": {', '.join(outcome.roster_changes)}" if outcome.roster_changes else ""
-    lines = [f"{installed.action:9} store {installed.path}{sync if flushed else ''}{changes}"]
-    lines += _changed(outcome.edits)
-    seats = [[f"    {m.role}", m.status, m.checkout_path or ""] for m in roster.members.values()]
-    lines += ["roster:", *columns(seats)]
-    if repo is None or request.dry_run:
-        return lines
-
-    steps = []
-    if tracked := repo.addable([edit.name for edit in outcome.edits if edit.tracked]):
-        steps.append(
-            f"Commit the set-up, so that other checkouts get it: git add {shlex.join(tracked)}"
-        )
-    touched = {edit.name for edit in outcome.edits}
-    steps += [host.first_use for host in outcome.agents if host.hooks_file in touched]
-    if not hosts.registered(repo.root, [roster.instance_name]) and request.agents is None:
-        steps.append("No agent has hooks yet. Add them with --agents claude,codex,gemini.")
-    command = f"./{scripts.wrapper(roster.instance_name)}"
-    if identity := resolve_identity(roster, None, {}, str(repo.root)):
-        steps.append(f"This checkout is {identity.role}. Try `{command} who`.")
-    else:
-        steps.append("This checkout is no member's. Run this again with --role, or set RELAY_ROLE.")
-    return [*lines, "", *steps]
+def _describe(done: Installation) -> list[str]:
+    store, roster = done.store, done.store.roster
+    upstream = f"{roster.remote}/{roster.branch}"
+    endings = {"pushed": f", synced with {upstream}", "local": ", on this machine only"}
+    sync = (
+        endings.get(store.flushed.delivery, f", not pushed to {upstream}") if store.flushed else ""
+    )
+    changes = f": {', '.join(done.roster_changes)}" if done.roster_changes else ""
+    here = {role: str(path) for path, role in done.checkouts.items()}
+    rows = [
+        [f"    {member.role}", member.status, here.get(member.role) or member.checkout_path or ""]
+        for member in roster.members.values()
+    ]
+    return [
+        f"{store.action:9} store {store.path}{sync}{changes}",
+        *_changed(done.files),
+        "roster:",
+        *columns(rows),
+        *(["", *done.next_steps] if done.next_steps else []),
+    ]
 
 
-def _changed(edits: list[Edit]) -> list[str]:
-    return [f"{edit.action:9} {edit.name}" for edit in edits]
+def _changed(files: list[FileChange]) -> list[str]:
+    return [f"{change.action:9} {change.name}" for change in files]
 
 
 def _report(
-    session: Session, value: dict[str, object], lines: list[str], edits: list[Edit], dry_run: bool
+    session: Session,
+    value: dict[str, object],
+    lines: list[str],
+    files: list[FileChange],
+    dry_run: bool,
 ) -> None:
-    files = [{"path": str(edit.path), "action": edit.action} for edit in edits]
-    value = value | {"files": files, "dry_run": dry_run}
+    listed = [{"path": str(change.path), "action": change.action} for change in files]
+    value = value | {"files": listed, "dry_run": dry_run}
     text = "\n".join(map(inert, lines))
     if dry_run:
-        diffs = [inert_block(edit.diff()) for edit in edits if edit.action == "updated"]
+        diffs = [inert_block(change.diff()) for change in files if change.action == "updated"]
         session.result(value, "\n\n".join(["Dry run. This would be done:", text, *diffs]))
     else:
         session.confirm(value, text)

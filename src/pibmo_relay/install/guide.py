@@ -2,7 +2,7 @@
 
 import re
 
-from pibmo_relay.install.edits import Edits, with_paragraph, without_span
+from pibmo_relay.install.plan import FilePlan, with_paragraph, without_span
 from pibmo_relay.install.scripts import render
 from pibmo_relay.model.errors import RelayError
 
@@ -11,23 +11,23 @@ BEGIN = "<!-- pibmo-relay:begin (pibmo-relay-install rewrites this block) -->"
 END = "<!-- pibmo-relay:end -->"
 
 
-def add(edits: Edits, name: str, instance: str) -> None:
-    text = edits.read(name) or ""
+def add(plan: FilePlan, name: str, instance: str) -> None:
+    text = plan.read(name) or ""
     if BEGIN not in text and name != SHARED and re.search(r"(?m)^@(\./)?AGENTS\.md\s*$", text):
         # The host would read the block twice if it were in both files.
-        return add(edits, SHARED, instance)
+        return add(plan, SHARED, instance)
     block = f"{BEGIN}\n{render('guide.md', instance)}{END}\n"
     span = _span(text, name)
-    edits.write(
+    plan.write(
         name, text[: span[0]] + block + text[span[1] :] if span else with_paragraph(text, block)
     )
     return None
 
 
-def remove(edits: Edits, name: str) -> None:
-    text = edits.read(name) or ""
+def remove(plan: FilePlan, name: str) -> None:
+    text = plan.read(name) or ""
     if span := _span(text, name):
-        edits.write(name, without_span(text, *span))
+        plan.write(name, without_span(text, *span))
 
 
 def _span(text: str, name: str) -> tuple[int, int] | None:

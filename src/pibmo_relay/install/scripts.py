@@ -5,8 +5,10 @@ import zlib
 from importlib.resources import files
 from pathlib import Path
 
-from pibmo_relay.install.edits import Edits
+from pibmo_relay.install.plan import FilePlan, with_paragraph
 from pibmo_relay.model.errors import RelayError
+
+ATTRIBUTES = "tools/.gitattributes"
 
 _SESSION = "-session-start"
 _STAMP = "# Written by pibmo-relay-install, which will not replace it once edited. Checksum: "
@@ -40,11 +42,11 @@ def installed_instances(root: Path) -> set[str]:
     }
 
 
-def add(edits: Edits, instance: str) -> None:
+def add(plan: FilePlan, instance: str) -> None:
     """Raises RelayError if either script's place is taken by something a person wrote."""
     templates = {wrapper(instance): "wrapper.sh", session_hook(instance): "session-start.sh"}
     for name, template in templates.items():
-        text = edits.read(name)
+        text = plan.read(name)
         if text is not None and not _is_untouched(text):
             cause = "has been edited" if _STAMP in text else "is not the installer's"
             raise RelayError(
@@ -52,17 +54,28 @@ def add(edits: Edits, instance: str) -> None:
                 f"{name} {cause}, so it is not replaced. Move it away, or choose another "
                 "name for the command with --instance.",
             )
-        edits.write(name, _stamped(render(template, instance)), script=True)
+        plan.write(name, _stamped(render(template, instance)), script=True)
+    attributes = plan.read(ATTRIBUTES)
+    if not {*_line_ends(instance).splitlines()[1:]} <= {*(attributes or "").splitlines()}:
+        plan.write(ATTRIBUTES, with_paragraph(attributes, _line_ends(instance)))
 
 
-def remove(edits: Edits, instance: str) -> None:
+def remove(plan: FilePlan, instance: str) -> None:
+    plan.remove_paragraph(ATTRIBUTES, _line_ends(instance))
     for name in (wrapper(instance), session_hook(instance)):
-        if _STAMP.encode() not in _head(edits.root / name):
+        if _STAMP.encode() not in _head(plan.root / name):
             continue
-        if _is_untouched(edits.read(name) or ""):
-            edits.write(name, None, script=True)
+        if _is_untouched(plan.read(name) or ""):
+            plan.write(name, None, script=True)
         else:
-            edits.notes.append(f"{name} is no longer used, but it was edited, so it stays.")
+            plan.notes.append(f"{name} is no longer used, but it was edited, so it stays.")
+
+
+def _line_ends(instance: str) -> str:
+    return (
+        "# A shell cannot run these with CRLF line ends, which core.autocrlf would give them.\n"
+        f"/{instance}.sh text eol=lf\n/{instance}{_SESSION}.sh text eol=lf\n"
+    )
 
 
 def _stamped(script: str) -> str:

@@ -73,12 +73,6 @@ def identity_notices(roster: Roster, caller: Caller) -> list[str]:
     return [notice for notice in notices if notice]
 
 
-def resolve_identity(
-    roster: Roster, given: str | None, environ: Mapping[str, str], cwd: str
-) -> Identity | None:
-    return identify(roster, Caller(given, environ, cwd))
-
-
 def _retirement(roster: Roster, caller: Caller, identity: Identity | None) -> str | None:
     if identity:
         members = [roster.members[identity.role]] if identity.role in roster.members else []

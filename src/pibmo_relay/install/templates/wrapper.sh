@@ -3,18 +3,22 @@
 # finds this machine's paths in the untracked .relay/config.env.
 
 command=${1-} event=${2-}
+remedy="Run pibmo-relay-install in this repository."
 
 fail() {
-    problem="tools/@NAME@.sh: $1 Run pibmo-relay-install in this repository."
+    problem="tools/@NAME@.sh: $1 $remedy"
     if [ "$command" != hook ]; then
         printf '%s\n' "$problem" >&2
         exit 1
     fi
-    # A hook must not fail its agent, so it says this once, at the start of a session.
-    if [ "$event" = start ]; then
-        printf '{"systemMessage": "%s", "hookSpecificOutput": ' "$problem"
-        printf '{"hookEventName": "SessionStart", "additionalContext": "%s"}}\n' "$problem"
-    fi
+    # A hook must not fail its agent, nor repeat itself at every tool call.
+    case $event in
+        start)
+            printf '{"systemMessage": "%s", "hookSpecificOutput": ' "$problem"
+            printf '{"hookEventName": "SessionStart", "additionalContext": "%s"}}\n' "$problem"
+            ;;
+        prompt | stop) printf '{"systemMessage": "%s"}\n' "$problem" ;;
+    esac
     exit 0
 }
 
@@ -31,18 +35,30 @@ while [ -L "$path" ]; do
 done
 root=${path%/*}/..
 
-# A linked worktree shares the main one's settings.
+# A linked worktree shares the settings in the main one, or else those in the git folder.
 if [ ! -f "$root/.relay/config.env" ] && [ -f "$root/.git" ]; then
     IFS= read -r link <"$root/.git"
     absolute "$root" "${link#gitdir: }"
-    root=$path/../../..
+    if [ -f "$path/commondir" ]; then
+        IFS= read -r link <"$path/commondir"
+        absolute "$path" "$link"
+    elif [ ! -d "$path" ]; then
+        remedy="If this worktree's repository was moved, run git worktree repair there."
+    fi
+    root=$path
+    # shellcheck disable=SC3013
+    if [ "$root" -ef "$root/../.git" ] && [ -f "$root/../.relay/config.env" ]; then
+        root=$root/..
+    fi
 fi
 
+config=$root/.relay/config.env
 exported=${RELAY_STORE_DIR-}
-if [ -f "$root/.relay/config.env" ]; then
+if [ -f "$config" ]; then
+    export RELAY_CONFIG="$config"
     trap 'trap - EXIT; fail ".relay/config.env is not valid shell."' EXIT
     # Sourced, less the carriage returns and byte order mark that an editor may have added.
-    settings=$(LC_ALL=C tr -d '\r' <"$root/.relay/config.env")
+    settings=$(LC_ALL=C tr -d '\r' <"$config")
     set -e
     eval "${settings#"$(printf '\357\273\277')"}"
     set +e
@@ -61,4 +77,9 @@ if [ ! -f "${RELAY_BIN-}" ] || [ ! -x "$RELAY_BIN" ]; then
 fi
 
 export RELAY_STORE_DIR RELAY_COMMAND=./tools/@NAME@.sh
-exec "$RELAY_BIN" "$@"
+case "$command $event" in
+    "hook start" | "hook prompt" | "hook stop")
+        "$RELAY_BIN" "$@" || fail "pibmo-relay failed with status $?, so mail was not checked."
+        ;;
+    *) exec "$RELAY_BIN" "$@" ;;
+esac

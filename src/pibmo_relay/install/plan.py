@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.text import decode_file
+from pibmo_relay.store.files import write_atomically
 
 
-class Edit(NamedTuple):
+class FileChange(NamedTuple):
     """One file's bytes before and after, where None means absent."""
 
     path: Path
@@ -31,7 +32,7 @@ class Edit(NamedTuple):
         return "\n".join(difflib.unified_diff(old, new, self.name, self.name, lineterm=""))
 
 
-class Edits:
+class FilePlan:
     """A product repo's files as they will be. Names are relative to `root`, or absolute.
 
     Text is read and written with LF line ends. A file keeps the CRLF and byte order mark it had.
@@ -40,16 +41,16 @@ class Edits:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.notes: list[str] = []
-        self._edits: dict[Path, Edit] = {}
+        self._changes: dict[Path, FileChange] = {}
 
     @property
-    def changes(self) -> list[Edit]:
-        return list(self._edits.values())
+    def changes(self) -> list[FileChange]:
+        return list(self._changes.values())
 
     def read(self, name: str | Path) -> str | None:
         """The file's text, or None if there is no such file. Raises RelayError."""
         path = self._resolve(name)
-        data = self._edits[path].new if path in self._edits else _read_bytes(path)
+        data = self._changes[path].new if path in self._changes else _read_bytes(path)
         return None if data is None else decode_file(data, str(name)).replace("\r\n", "\n")
 
     def write(
@@ -68,7 +69,7 @@ class Edits:
                 new = new.replace(b"\n", b"\r\n")
             if old.startswith(codecs.BOM_UTF8):
                 new = codecs.BOM_UTF8 + new
-        self._edits.pop(path, None)
+        self._changes.pop(path, None)
         if new == old and not (script and new and not os.access(path, os.X_OK)):
             return
         inside = path.is_relative_to(self.root)
@@ -77,22 +78,37 @@ class Edits:
                 "outside_repo", f"{name} links to {path}, and nothing outside the repo is edited."
             )
         shown = str(path.relative_to(self.root) if inside else path)
-        self._edits[path] = Edit(path, shown, old, new, script, tracked)
+        self._changes[path] = FileChange(path, shown, old, new, script, tracked)
+
+    def remove_paragraph(self, name: str, paragraph: str) -> None:
+        """Take out what `with_paragraph` added, if it is still there."""
+        if paragraph in peek(self.root / name):
+            text = self.read(name) or ""
+            if (start := text.find(paragraph)) >= 0:
+                self.write(name, without_span(text, start, start + len(paragraph)))
 
     def apply(self) -> None:
         """Make the changes. Each file is replaced whole, so an interruption tears none."""
-        for edit in self.changes:
+        for change in self.changes:
             try:
-                _apply(edit)
+                _apply(change)
             except OSError as error:
                 raise RelayError(
                     "io",
-                    f"Cannot write {edit.path}: {error.strerror}. Fix that and run this again.",
+                    f"Cannot write {change.path}: {error.strerror}. Fix that and run this again.",
                 ) from None
 
     def _resolve(self, name: str | Path) -> Path:
         # CLAUDE.md is often a link to AGENTS.md, and has to stay one.
         return Path(os.path.realpath(self.root / name))
+
+
+def peek(path: Path) -> str:
+    """Enough of a file to search it, whatever state it is in."""
+    try:
+        return path.read_text("utf-8", "replace")
+    except OSError:
+        return ""
 
 
 def with_paragraph(text: str | None, paragraph: str) -> str:
@@ -117,20 +133,16 @@ def _read_bytes(path: Path) -> bytes | None:
         raise RelayError("bad_file", f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _apply(edit: Edit) -> None:
-    path = edit.path
-    if edit.new is None:
+def _apply(change: FileChange) -> None:
+    path = change.path
+    if change.new is None:
         path.unlink()
         if path.parent.name in ("tools", ".relay"):
             with suppress(OSError):
                 path.parent.rmdir()
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        scratch.write_bytes(edit.new)
-        mode = stat.S_IMODE((scratch if edit.old is None else path).stat().st_mode)
-        scratch.chmod(mode | (mode & 0o444) >> 2 if edit.executable else mode)
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+    mode = None if change.old is None else stat.S_IMODE(path.stat().st_mode)
+    write_atomically(path, change.new, mode=mode)
+    if change.executable:
+        mode = stat.S_IMODE(path.stat().st_mode)
+        path.chmod(mode | (mode & 0o444) >> 2)
