@@ -19,15 +19,17 @@ ID = r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}"
 ROLE = r"[A-Za-z0-9_-]{1,64}"
 ADDRESS = r"[a-z0-9_-]{1,64}(?:\.[a-z0-9_-]{1,64}){1,2}"
 VOLUME = r"(?!0000)[0-9]{4}|[1-9][0-9]{4,8}"
+FACT = r"[a-z][a-z0-9_-]{0,63}"
+STAMP = r"[0-9]{8}T[0-9]{6}Z"
 
 _PATH = re.compile(
     rf"(?:volumes/(?P<volume>{VOLUME})/)?(?:"
     rf"mail/(?P<mail>{ID})\.(?P<suffix>md|eml)"
     rf"|roles/(?P<role>{ROLE})/(?P<box>inbox|sent)/(?P<pointer>{ID})\.ref"
     rf"|(?:roles/(?P<member>{ROLE})|peers/(?P<peer>{ADDRESS}))/flags/(?P<marker>{ID})/"
-    r"(?P<fact>[a-z][a-z0-9_-]{0,63})\.(?P<stamp>[0-9]{8}T[0-9]{6}Z)"
+    rf"(?P<fact>{FACT})\.(?P<stamp>{STAMP})"
     rf")|purged/(?P<purged>{ID})"
-    rf"|attachments/(0000|{VOLUME})/({ID})\.(0|[1-9][0-9]?)"
+    rf"|attachments/(0000|{VOLUME})/({ID})\.(eml|0|[1-9][0-9]?)"
 )
 
 Kind = Literal["message", "original", "attachment", "pointer", "marker", "tombstone"]
@@ -49,6 +51,7 @@ class Entry(NamedTuple):
 
     @property
     def path(self) -> str:
+        """Where it is while it is loose."""
         root = volume_root(self.volume)
         match self.kind:
             case "message":
@@ -82,7 +85,14 @@ def parse_path(path: str) -> Entry | None:
         return Entry("message" if suffix == "md" else "original", volume, mail)
     if purged:
         return Entry("tombstone", 0, purged)
+    if file[2] == "eml":
+        return Entry("original", int(file[0]), file[1])
     return Entry("attachment", int(file[0]), file[1], name=file[2])
+
+
+def bound_original(entry: Entry) -> str:
+    """Where an original is once its message is bound, so that the volume's folder can go."""
+    return f"attachments/{entry.volume:04d}/{entry.id}.eml"
 
 
 def volume_root(volume: int) -> str:

@@ -13,6 +13,7 @@ from pibmo_relay.model.layout import ADDRESS, ID, ROLE, Entry, is_peer, parse_da
 TYPES = ("info", "request", "report", "ack", "ping")
 BODILESS = ("ack", "ping")
 PRIORITIES = ("low", "normal", "high", "urgent")
+_URGENCY = {priority: rank for rank, priority in enumerate(reversed(PRIORITIES))}
 
 # Seconds for which `ask` and `wait` wait for mail.
 DEFAULT_WAIT = 600.0
@@ -32,6 +33,15 @@ KEYS = frozenset(
 )
 
 _FRAME = re.compile(r"---\r?\n(.*?)\r?\n---(?:\r?\n|\Z)", re.DOTALL)
+# What `encode_header` writes for most mail. Indexing a large store is mostly parsing this.
+_WHO = f"(?:{ROLE}|{ADDRESS})"
+_USUAL = re.compile(
+    rf"---\nid: (?P<id>{ID})\nfrom: (?P<sender>{_WHO})\nto: (?P<to>{_WHO}(?:, {_WHO})*)\n"
+    rf"(?:cc: (?P<cc>{_WHO}(?:, {_WHO})*)\n)?subject: (?P<subject>[^\n\r\0]*)\n"
+    r"type: (?P<type>[a-z]+)\npriority: (?P<priority>[a-z]+)\n(?:expects: (?P<expects>each|any)\n)?"
+    rf"thread: (?P<thread>{ID})\n(?:in_reply_to: (?P<in_reply_to>{ID})\n)?"
+    r"date: (?P<date>[0-9T:.Z-]+)\n---\n"
+)
 _NOT_IN_A_NAME = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 _is_id = re.compile(ID).fullmatch
 _is_address = re.compile(f"{ROLE}|{ADDRESS}").fullmatch
@@ -97,6 +107,11 @@ class Message(Header):
 
     def as_json_with_body(self) -> dict[str, Any]:
         return {**self.as_json(), "body": self.body}
+
+
+def urgency_of(priority: str) -> int:
+    """0 for the most urgent. A priority that this release does not know counts as normal."""
+    return _URGENCY.get(priority, _URGENCY["normal"])
 
 
 def format_date(date: datetime) -> str:
@@ -188,16 +203,29 @@ def encode(message: Message) -> bytes:
 
 def decode(text: str) -> Message:
     """Parse a message's file. Raises ValueError, saying what is wrong with it."""
-    fields, body_start = _parse_header(text)
+    fields, body_start = parse_header(text)
     return Message(**fields, body=text[body_start:])
 
 
 def decode_header(text: str) -> Header:
     """Parse what `encode_header` wrote."""
-    return Header(**_parse_header(text)[0])
+    return Header(**parse_header(text)[0])
 
 
-def _parse_header(text: str) -> tuple[dict[str, Any], int]:
+def parse_header(text: str) -> tuple[dict[str, Any], int]:
+    """The fields of a `Header`, and where the body starts. Raises ValueError."""
+    usual = _USUAL.match(text)
+    if usual is None:
+        return _parse_any_header(text)
+    fields: dict[str, Any] = usual.groupdict()
+    fields["to"] = tuple(fields["to"].split(", "))
+    fields["cc"] = tuple(fields["cc"].split(", ")) if fields["cc"] else ()
+    fields["date"] = parse_date(fields["date"])
+    fields["headers"] = fields["attachments"] = ()
+    return fields, usual.end()
+
+
+def _parse_any_header(text: str) -> tuple[dict[str, Any], int]:
     frame = _FRAME.match(text)
     if frame is None:
         raise ValueError("it has no header between two '---' lines")

@@ -11,18 +11,18 @@ from pibmo_relay.model.layout import (
     VERSION_FILE,
     Entry,
     Kind,
-    parse_path,
 )
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.model.text import count
-from pibmo_relay.store.objects import Oid
+from pibmo_relay.store.differences import differences, same
+from pibmo_relay.store.objects import Oid, blob_id
 from pibmo_relay.store.snapshot import Snapshot
 
 
 class Add(NamedTuple):
     """Add a file. A message brings its pointers, and a tombstone removes its message.
 
-    Bytes are this process's own work. An object id came from a tree, and is checked first.
+    Bytes are this process's own work, or a bound line's. A blob is checked first.
     `lost` marks a file that the remote branch once had.
     """
 
@@ -94,12 +94,11 @@ def changes_roster(changes: Iterable[Change]) -> bool:
 
 
 def additions(target: Snapshot, source: Snapshot) -> list[Add]:
-    """The messages, pointers and markers of `source` at paths that `target` lacks."""
-    deltas = source.objects.diff(target.tree, source.tree, removals=False)
+    """The messages of `source` that `target` lacks, and likewise what goes with a message."""
     return in_order(
         Add(entry, new)
-        for path, old, new in deltas
-        if new and not old and (entry := parse_path(path)) and entry.kind in PLAIN
+        for entry, old, new in differences(target, source, removals=False)
+        if new is not None and old is None and entry.kind in PLAIN
     )
 
 
@@ -112,15 +111,15 @@ def unpushed(local: Snapshot, tip: Snapshot, base: Snapshot, fork: Snapshot) -> 
     """
     adds: list[Add] = []
     repairs: list[Change] = []
-    for path, old, new in local.objects.diff(tip.tree, local.tree, removals=False):
-        if new and (entry := parse_path(path)):
-            before = base.blob(path)
-            if not old or not before:
-                adds.append(Add(entry, new, lost=before is not None))
-            elif before != new:
-                repairs.append(Restore(entry, before, new))
-    for path, _, new in local.objects.diff(base.tree, local.tree):
-        if not new and (entry := parse_path(path)):
+    for entry, old, new in differences(tip, local, removals=False):
+        assert new is not None
+        before = old if base.tree == tip.tree else base.content(entry)
+        if old is None or before is None:
+            adds.append(Add(entry, new, lost=before is not None))
+        elif not same(before, new):
+            repairs.append(Restore(entry, blob_id(before), new))
+    for entry, _, _ in differences(local, base, removals=False):
+        if not local.has(entry):
             # A purge takes its files along by itself, unless someone has pushed them back since.
             if entry.kind == "message" and local.is_purged(entry.id):
                 adds.append(Add(Entry("tombstone", 0, entry.id), b""))

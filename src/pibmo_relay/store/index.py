@@ -10,21 +10,19 @@ from typing import TypeVar
 
 from pibmo_relay.events import emit
 from pibmo_relay.model.layout import VOLUME_SIZE
-from pibmo_relay.store import index_update
+from pibmo_relay.store import index_schema, index_update
+from pibmo_relay.store.catalogue import is_environmental
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.failures import disk_error, explained
 from pibmo_relay.store.locks import FileLock
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.queries import Queries
+from pibmo_relay.store.snapshot import Snapshot
 
 T = TypeVar("T")
 
 # Given a label and a number of steps, a context whose value is called after each step.
 Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
-
-# Building the index of a very large store keeps others waiting for this long at most.
-_PATIENCE = 120.0
-_ENVIRONMENT = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_BUSY")
 
 
 def no_progress(label: str, steps: int) -> AbstractContextManager[Callable[[], None]]:
@@ -50,7 +48,7 @@ class Index:
                 return self._query(ask, words)
             except sqlite3.DatabaseError as error:
                 self.close()
-                if getattr(error, "sqlite_errorname", "").startswith(_ENVIRONMENT):
+                if is_environmental(error):
                     raise disk_error(self.store.path, error) from error
                 emit("index.discarded", cause=str(error))
             self.discard()
@@ -90,10 +88,11 @@ class Index:
         (stamp,) = db.execute("SELECT tree FROM state").fetchone()
         if stamp and stamp not in self.store.repo:
             raise sqlite3.DatabaseError("the tree that it reflects is gone")
-        volumes = len(snapshot.volumes)
-        progress = self._progress if stamp is None and volumes > 1 else no_progress
+        old = Snapshot(snapshot.objects, None, Oid(hex=stamp) if stamp else None)
+        volumes = snapshot.newest_volume - old.newest_volume + 1
+        progress = self._progress if volumes > 2 else no_progress
         with progress("Indexing mail", volumes) as step:
-            index_update.advance(db, Oid(hex=stamp) if stamp else None, snapshot, step)
+            index_update.advance(db, old, snapshot, step)
         rows = index_update.unsearchable(db) if words else []
         starts = range(0, len(rows), VOLUME_SIZE)
         progress = self._progress if len(starts) > 1 else no_progress
@@ -106,7 +105,10 @@ class Index:
         # Opening is locked too, so that nobody opens files that another is still deleting.
         with self._writing():
             self._db = db = sqlite3.connect(
-                self.path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
+                self.path,
+                timeout=self.store.patience,
+                isolation_level=None,
+                check_same_thread=False,
             )
             db.execute("PRAGMA synchronous = NORMAL")
             db.execute("PRAGMA cache_size = -32000")
@@ -114,15 +116,17 @@ class Index:
             if version == 0:
                 db.execute("PRAGMA journal_mode = WAL")
                 db.executescript(
-                    f"BEGIN; {index_update.SCHEMA} "
-                    f"PRAGMA user_version = {index_update.SCHEMA_VERSION}; COMMIT;"
+                    f"BEGIN; {index_schema.TABLES} "
+                    f"PRAGMA user_version = {index_schema.SCHEMA_VERSION}; COMMIT;"
                 )
-            elif version != index_update.SCHEMA_VERSION:
+            elif version != index_schema.SCHEMA_VERSION:
                 raise sqlite3.DatabaseError("another release built it")
         return db
 
     def _writing(self) -> AbstractContextManager[None]:
-        return FileLock(self.store.state_dir / "index.lock").held(_PATIENCE, self.store.tick)
+        return FileLock(self.store.state_dir / "index.lock").held(
+            self.store.patience, self.store.tick
+        )
 
 
 @contextmanager

@@ -1,173 +1,266 @@
-"""The index's tables, and advancing them from one commit to another by tree diff."""
+"""Advancing the index from one commit to another, by their difference."""
 
 import json
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import groupby
+from typing import Any
 
-from pibmo_relay.model.layout import Entry, parse_path
-from pibmo_relay.model.message import encode_header, format_date
-from pibmo_relay.store.objects import Oid
-from pibmo_relay.store.snapshot import Snapshot, load_message
+from pibmo_relay.model.bound import decode_line, short_name, split_name
+from pibmo_relay.model.layout import Entry, is_peer, is_random
+from pibmo_relay.model.leases import LIVE_FILE
+from pibmo_relay.model.message import MAX_FILE, decode_header, format_date, parse_header, urgency_of
+from pibmo_relay.model.words import searchable
+from pibmo_relay.store import late_parents, leases, open_requests
+from pibmo_relay.store.differences import differences
+from pibmo_relay.store.index_schema import AFTER_FILLING
+from pibmo_relay.store.snapshot import Snapshot
 
-# Raise this whenever the tables or their meaning change: an older index is then rebuilt.
-SCHEMA_VERSION = 1
+Row = tuple[Any, ...]
 
-# `messages`, `headers` and `facts` mirror files. `boxes` is derived from them: one row for each
-# message in each owner's folder. Besides inbox, archive and sent, a role has the folder
-# `waiting` (its unanswered requests), and a peer has one for each state of delivery.
-SCHEMA = """
-CREATE TABLE state (tree TEXT, searchable INTEGER NOT NULL);
-INSERT INTO state VALUES (NULL, 0);
-CREATE TABLE messages (
-    n INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, volume INTEGER, blob TEXT,
-    sender TEXT, "to" TEXT, recipients TEXT, type TEXT, thread TEXT, parent TEXT, date TEXT,
-    head TEXT);
-CREATE INDEX messages_by_thread ON messages (thread) WHERE thread != id;
-CREATE INDEX messages_by_parent ON messages (parent, sender) WHERE parent IS NOT NULL;
-CREATE INDEX messages_by_date ON messages (date);
-CREATE TABLE headers (n INTEGER, name TEXT, value TEXT);
-CREATE INDEX headers_by_value ON headers (value, name);
-CREATE TABLE facts (
-    id TEXT, owner TEXT, name TEXT, stamp TEXT, volume INTEGER,
-    PRIMARY KEY (id, owner, name, stamp, volume)) WITHOUT ROWID;
-CREATE TABLE boxes (
-    n INTEGER, owner TEXT, folder TEXT, read INTEGER, date TEXT,
-    PRIMARY KEY (n, owner, folder)) WITHOUT ROWID;
-CREATE INDEX boxes_by_date ON boxes (owner, folder, date);
-CREATE INDEX boxes_unread ON boxes (owner, folder, date) WHERE NOT read;
-CREATE TABLE totals (
-    owner TEXT, folder TEXT, read INTEGER, total INTEGER,
-    PRIMARY KEY (owner, folder, read)) WITHOUT ROWID;
-CREATE TRIGGER box_added AFTER INSERT ON boxes BEGIN
-    INSERT INTO totals VALUES (new.owner, new.folder, new.read, 1)
-    ON CONFLICT (owner, folder, read) DO UPDATE SET total = total + 1; END;
-CREATE TRIGGER box_removed AFTER DELETE ON boxes BEGIN
-    UPDATE totals SET total = total - 1
-    WHERE (owner, folder, read) = (old.owner, old.folder, old.read); END;
-CREATE VIRTUAL TABLE words USING fts5(
-    subject, body, tokenize = 'porter unicode61 remove_diacritics 2');
-CREATE TRIGGER message_removed AFTER DELETE ON messages BEGIN
-    DELETE FROM boxes WHERE n = old.n;
-    DELETE FROM headers WHERE n = old.n;
-    DELETE FROM words WHERE rowid = old.n; END;
-"""
+_PEER_STATES = ("handled", "delivered", "sent")
 
 
-def _marked(owner: str, *facts: str) -> str:
-    names = ", ".join(f"'{fact}'" for fact in facts)
-    return (
-        "EXISTS (SELECT 1 FROM facts x "
-        f"WHERE x.id = m.id AND x.owner = {owner} AND x.name IN ({names}) AND x.stamp != '')"
-    )
+@dataclass
+class _Edit:
+    """What happened to one id. `volume` is set if the message itself came, went or changed."""
 
-
-_TOUCHED = "json_each(?) t CROSS JOIN messages m ON m.id = t.value"
-
-_DERIVE = (
-    f"DELETE FROM boxes WHERE n IN (SELECT m.n FROM {_TOUCHED})",
-    f"""INSERT OR IGNORE INTO boxes
-    SELECT m.n, f.owner,
-        CASE WHEN f.name = 'sent' THEN 'sent'
-             WHEN {_marked("f.owner", "archived")} THEN 'archive' ELSE 'inbox' END,
-        f.name = 'sent' OR {_marked("f.owner", "read", "archived")}, m.date
-    FROM {_TOUCHED} CROSS JOIN facts f ON f.id = m.id AND f.stamp = ''""",
-    f"""INSERT INTO boxes
-    SELECT m.n, m.sender, 'waiting', 1, m.date FROM {_TOUCHED}
-    WHERE m.type = 'request' AND EXISTS (
-        SELECT 1 FROM json_each(m."to") asked WHERE asked.value != m.sender AND NOT EXISTS (
-            SELECT 1 FROM messages r WHERE r.parent = m.id AND r.sender = asked.value))""",
-    f"""INSERT INTO boxes
-    SELECT m.n, peer.value,
-        CASE WHEN {_marked("peer.value", "handled")} THEN 'peer:handled'
-             WHEN {_marked("peer.value", "delivered")} THEN 'peer:delivered'
-             WHEN {_marked("peer.value", "sent")} THEN 'peer:sent' ELSE 'peer:unsent' END, 1, m.date
-    FROM {_TOUCHED} CROSS JOIN json_each(m.recipients) peer
-    WHERE instr(m.recipients, '.') AND instr(peer.value, '.') AND NOT instr(m.sender, '.')""",
-)
+    added: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    volume: int | None = None
 
 
 def advance(
-    db: sqlite3.Connection, old: Oid | None, snapshot: Snapshot, volume_done: Callable[[], None]
+    db: sqlite3.Connection, old: Snapshot, new: Snapshot, volume_done: Callable[[], None]
 ) -> None:
-    """Bring the tables from the tree `old` up to `snapshot`, one volume at a time."""
-    deltas = snapshot.objects.diff(old, snapshot.tree)
-    files = ((entry, was, now) for path, was, now in deltas if (entry := parse_path(path)))
-    for _, volume in groupby(files, key=lambda file: file[0].volume):
-        touched = _mirror(db, snapshot, volume)
-        for statement in _DERIVE:
-            db.execute(statement, [json.dumps(list(touched))])
+    """Bring the tables from `old` up to `new`, one volume at a time."""
+    update = _Update(db, new)
+    whole = [volume for volume in sorted(new.bound.volumes) if not old.has_volume(volume)]
+    repeats: dict[str, _Edit] = {}
+    for volume, files in groupby(new.bound.read_through(whole), lambda item: item[0].volume):
+        for _, lines in files:
+            repeats |= update.add_bound(volume, lines)
         volume_done()
-    db.execute("UPDATE state SET tree = ?", [str(snapshot.tree)])
+    if old.tree is None:
+        for statement in AFTER_FILLING:
+            db.execute(statement)
+    update.edit(repeats)
 
+    changed = differences(old, new, skip_bound=set(whole))
+    for _, in_volume in groupby(changed, lambda difference: difference.entry.volume):
+        edits: dict[str, _Edit] = defaultdict(_Edit)
+        for entry, before, after in in_volume:
+            edit = edits[entry.id]
+            if entry.kind in ("message", "tombstone"):
+                edit.volume = entry.volume
+            elif entry.kind in ("pointer", "marker") and None in (before, after):
+                (edit.added if before is None else edit.removed).append(short_name(entry))
+        update.edit(edits)
+        volume_done()
 
-def _mirror(
-    db: sqlite3.Connection,
-    snapshot: Snapshot,
-    files: Iterable[tuple[Entry, Oid | None, Oid | None]],
-) -> set[str | None]:
-    """Copy changed files into the tables. Returns the ids whose folders may have changed."""
-    touched: set[str | None] = set()
-    added: list[tuple[object, ...]] = []
-    removed: list[tuple[object, ...]] = []
-    for entry, old, new in files:
-        touched.add(entry.id)
-        if entry.kind in ("pointer", "marker"):
-            fact = (entry.id, entry.owner, entry.name, entry.stamp, entry.volume)
-            (added if new else removed).append(fact)
-        elif entry.kind == "message" and not old:
-            touched.add(_insert(db, snapshot, entry, new))
-        elif entry.kind in ("message", "tombstone"):
-            # An edit, a deletion or a purge. Look again at whatever holds this id now.
-            for (parent,) in db.execute("SELECT parent FROM messages WHERE id = ?", [entry.id]):
-                touched.add(parent)
-            db.execute("DELETE FROM messages WHERE id = ?", [entry.id])
-            if (volume := snapshot.locate(entry.id, entry.volume)) is not None:
-                found = Entry("message", volume, entry.id)
-                touched.add(_insert(db, snapshot, found, snapshot.blob(found.path)))
-    db.executemany("INSERT OR IGNORE INTO facts VALUES (?, ?, ?, ?, ?)", added)
-    db.executemany(
-        "DELETE FROM facts WHERE (id, owner, name, stamp, volume) = (?, ?, ?, ?, ?)", removed
+    update.link_late_parents(first_time=old.tree is None)
+    tasks = open_requests.derive(db, update.conversing) if update.conversing else []
+    if old.blob(LIVE_FILE) != new.blob(LIVE_FILE):
+        holders = [(one.task.id, one.holder) for one in leases.on_record(new) if one.task]
+        tasks += open_requests.mirror_holders(db, holders)
+    update.derive_boxes(tasks)
+    db.execute("DELETE FROM boxes WHERE folder = 'waiting'")
+    db.execute(
+        "INSERT OR IGNORE INTO boxes SELECT n, asker, 'waiting', 1, m.date, 0, NULL "
+        "FROM owed CROSS JOIN messages m USING (id)"
     )
-    return touched
+    db.execute("UPDATE state SET tree = ?", [str(new.tree)])
 
 
-def _insert(
-    db: sqlite3.Connection, snapshot: Snapshot, entry: Entry, blob: Oid | None
-) -> str | None:
-    """Index one message, unless it is malformed or purged. Returns its parent's id."""
-    if blob is None or snapshot.is_purged(entry.id):
+class _Update:
+    """`conversing` gathers the ids that may bear on where a request stands."""
+
+    def __init__(self, db: sqlite3.Connection, snapshot: Snapshot) -> None:
+        self.db = db
+        self.snapshot = snapshot
+        self.conversing: set[str | None] = set()
+        (self._last,) = db.execute("SELECT total(seq) FROM sqlite_sequence").fetchone()
+        self._last = int(self._last)
+        self._headers: list[Row] = []
+        self._crossing: list[str] = []
+
+    def add_bound(self, volume: int, lines: Mapping[str, bytes]) -> dict[str, _Edit]:
+        """Add a whole bound file. Returns the facts of messages that are purged or here already."""
+        rows, left = [], {}
+        purged = self.snapshot.folder("purged") or ()
+        for message_id, raw in lines.items():
+            try:
+                line = decode_line(raw)
+                facts = " ".join(line.pointers + line.markers)
+                row = self._row(message_id, volume, facts, line.text.removeprefix("\ufeff"))
+            except ValueError:
+                continue
+            if message_id in purged and self.snapshot.is_purged(message_id):
+                left[message_id] = _Edit(facts.split())
+            else:
+                rows.append(row)
+        if self._insert(rows) < len(rows):
+            query = "SELECT n FROM messages WHERE n >= ?"
+            inserted = {n for (n,) in self.db.execute(query, rows[0][:1])}
+            left |= {row[1]: _Edit(row[3].split()) for row in rows if row[0] not in inserted}
+            rows = [row for row in rows if row[0] in inserted]
+        self._insert_boxes(rows, {})
+        return left
+
+    def edit(self, edits: Mapping[str, _Edit]) -> None:
+        db, rows = self.db, []
+        for message_id, edit in edits.items():
+            known = db.execute("SELECT facts, parent FROM messages WHERE id = ?", [message_id])
+            stored, parent = known.fetchone() or (None, None)
+            names = (self._take_orphans(message_id) if stored is None else stored).split()
+            # A list, not a set: the same name comes and goes when a message changes volume.
+            names += edit.added
+            for name in edit.removed:
+                with suppress(ValueError):
+                    names.remove(name)
+            facts = " ".join(names)
+            if stored is not None and edit.volume is None:
+                db.execute("UPDATE messages SET facts = ? WHERE id = ?", [facts, message_id])
+                continue
+            if stored is not None:
+                db.execute("DELETE FROM messages WHERE id = ?", [message_id])
+                self.conversing.add(parent)
+            if edit.volume is not None and (row := self._load(message_id, edit.volume, facts)):
+                rows.append(row)
+            elif facts:
+                db.execute("INSERT INTO orphans VALUES (?, ?)", [message_id, facts])
+        self._insert(rows)
+        self.derive_boxes(edits)
+
+    def derive_boxes(self, ids: Iterable[str]) -> None:
+        listed = [json.dumps([*set(ids)])]
+        rows = self.db.execute(
+            "SELECT n, m.id, volume, facts, sender, recipients, date, urgency "
+            "FROM json_each(?) t CROSS JOIN messages m ON m.id = t.value",
+            listed,
+        ).fetchall()
+        taken = defaultdict(list)
+        query = "SELECT m.id, holder FROM json_each(?) t CROSS JOIN taken m ON m.id = t.value"
+        for message_id, holder in self.db.execute(query, listed):
+            taken[message_id].append(holder)
+        self.db.executemany("DELETE FROM boxes WHERE n = ?", [row[:1] for row in rows])
+        self._insert_boxes(rows, taken)
+
+    def link_late_parents(self, *, first_time: bool) -> None:
+        """For new mail that crosses sites, and new replies in a thread that has joined another."""
+        ids = self._crossing
+        if self.conversing and not first_time:
+            query = (
+                "SELECT m.id FROM json_each(?) t CROSS JOIN messages m ON m.id = t.value "
+                "CROSS JOIN messages root ON root.id = m.thread AND root.thread != root.id"
+            )
+            ids += [one for (one,) in self.db.execute(query, [json.dumps([*self.conversing])])]
+        for one in ids:
+            for (head,) in self.db.execute(
+                "SELECT head FROM messages WHERE id = ?", [one]
+            ).fetchall():
+                self.conversing |= late_parents.link(self.db, decode_header(head))
+
+    def _take_orphans(self, message_id: str) -> str:
+        found = self.db.execute("SELECT facts FROM orphans WHERE id = ?", [message_id]).fetchone()
+        if found:
+            self.db.execute("DELETE FROM orphans WHERE id = ?", [message_id])
+        return str(found[0]) if found else ""
+
+    def _load(self, message_id: str, first: int, facts: str) -> Row | None:
+        """The row of whatever holds this id now, unless that is malformed or purged."""
+        snapshot = self.snapshot
+        volume = None if snapshot.is_purged(message_id) else snapshot.locate(message_id, first)
+        if volume is not None:
+            with suppress(ValueError):
+                data = snapshot.data(Entry("message", volume, message_id), MAX_FILE) or b""
+                return self._row(message_id, volume, facts, data.decode("utf-8-sig"))
         return None
-    try:
-        m = load_message(snapshot.objects, blob, entry.id)
-    except ValueError:
-        return None
-    inserted = db.execute(
-        "INSERT OR IGNORE INTO messages VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (
-            *(m.id, entry.volume, str(blob), m.sender, json.dumps(m.to), json.dumps(m.recipients)),
-            *(m.type, m.thread, m.in_reply_to, format_date(m.date), encode_header(m)),
-        ),
-    )
-    if m.headers and inserted.rowcount:
-        rows = [(inserted.lastrowid, name.lower(), value) for name, value in m.headers]
-        db.executemany("INSERT INTO headers VALUES (?, ?, ?)", rows)
-    return m.in_reply_to
+
+    def _row(self, message_id: str, volume: int, facts: str, text: str) -> Row:
+        """A row of `messages`. Raises ValueError if the text is malformed, or another message."""
+        m, end = parse_header(text)
+        if m["id"] != message_id:
+            raise ValueError("it is another message")
+        self._last += 1
+        if m["headers"]:
+            self._headers += [(self._last, name.lower(), value) for name, value in m["headers"]]
+        if m["in_reply_to"] or m["type"] == "request":
+            self.conversing.add(message_id)
+        to = _as_json(m["to"])
+        recipients = _as_json(dict.fromkeys(m["to"] + m["cc"])) if m["cc"] else to
+        if is_peer(m["sender"] + recipients):
+            self._crossing.append(message_id)
+        return (
+            *(self._last, message_id, volume, facts, m["sender"], recipients),
+            *(format_date(m["date"]), urgency_of(m["priority"]), to, m["type"], m["thread"]),
+            m["in_reply_to"],
+            len(text) - end if text.isascii() else len(text[end:].encode()),
+            None if is_random(message_id) else m["subject"],
+            text[:end],
+        )
+
+    def _insert(self, rows: list[Row]) -> int:
+        query = f"INSERT OR IGNORE INTO messages VALUES (?{', ?' * 14})"
+        inserted = self.db.executemany(query, rows).rowcount
+        self.db.executemany(
+            "INSERT INTO headers SELECT n, ?, ? FROM messages WHERE n = ?",
+            [(name, value, n) for n, name, value in self._headers],
+        )
+        self._headers = []
+        return inserted
+
+    def _insert_boxes(self, rows: list[Row], taken: Mapping[str, list[str]]) -> None:
+        boxes = (box for row in rows for box in _boxes(row, taken.get(row[1], ())))
+        self.db.executemany("INSERT OR IGNORE INTO boxes VALUES (?, ?, ?, ?, ?, ?, ?)", boxes)
 
 
-def unsearchable(db: sqlite3.Connection) -> list[tuple[int, str, str]]:
+def _boxes(row: Row, holders: Iterable[str]) -> Iterator[Row]:
+    """The folders that a message is in. A task that others hold is not news to anyone else."""
+    n, _, _, facts, sender, recipients, date, urgency = row[:8]
+    marked, pointers = {}, []
+    for short in facts.split():
+        owner, name, stamp = split_name(short)
+        if stamp:
+            marked[owner, name] = stamp
+        else:
+            pointers.append((owner, name))
+    for owner, box in pointers:
+        read_at = marked.get((owner, "read"))
+        if box == "sent":
+            yield n, owner, "sent", 1, date, urgency, read_at
+        elif (owner, "archived") in marked:
+            yield n, owner, "archive", 1, date, urgency, read_at
+        else:
+            read = bool(read_at) or any(holder != owner for holder in holders)
+            yield n, owner, "inbox", int(read), date, urgency, read_at
+    if is_peer(recipients) and not is_peer(sender):
+        for peer in filter(is_peer, json.loads(recipients)):
+            state = next((one for one in _PEER_STATES if (peer, one) in marked), "unsent")
+            yield n, peer, f"peer:{state}", 1, date, urgency, None
+
+
+def _as_json(addresses: Iterable[str]) -> str:
+    """An address holds nothing that JSON escapes."""
+    return '["' + '","'.join(addresses) + '"]'
+
+
+def unsearchable(db: sqlite3.Connection) -> list[tuple[int, str, int]]:
     """The messages whose words are not indexed yet. Only a search pays for indexing them."""
-    query = "SELECT n, id, blob FROM messages WHERE n > (SELECT searchable FROM state) ORDER BY n"
+    query = "SELECT n, id, volume FROM messages WHERE n > (SELECT searchable FROM state) ORDER BY n"
     return db.execute(query).fetchall()
 
 
 def index_words(
-    db: sqlite3.Connection, snapshot: Snapshot, rows: list[tuple[int, str, str]]
+    db: sqlite3.Connection, snapshot: Snapshot, rows: list[tuple[int, str, int]]
 ) -> None:
-    for n, message_id, blob in rows:
-        message = load_message(snapshot.objects, Oid(hex=blob), message_id)
-        db.execute(
-            "INSERT INTO words (rowid, subject, body) VALUES (?, ?, ?)",
-            (n, message.subject, message.body),
-        )
+    for n, message_id, volume in rows:
+        if message := snapshot.message(volume, message_id):
+            db.execute(
+                "INSERT INTO words (rowid, subject, body) VALUES (?, ?, ?)",
+                (n, searchable(message.subject), searchable(message.body)),
+            )
     db.execute("UPDATE state SET searchable = ?", [rows[-1][0]])

@@ -4,6 +4,7 @@ import re
 import stat
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 import pygit2
@@ -12,6 +13,7 @@ from pygit2 import Oid as Oid
 from pibmo_relay.model.clock import Clock, system_clock
 from pibmo_relay.model.errors import DamagedError, RelayError
 from pibmo_relay.model.layout import VOLUME_SIZE
+from pibmo_relay.store.bound_files import BoundCache
 
 _TREE_ENTRY = re.compile(rb"[0-7]+ [^\0]+\0.{20}", re.DOTALL)
 
@@ -27,6 +29,10 @@ class Delta(NamedTuple):
     new: Oid | None
 
 
+def blob_id(content: bytes | Oid) -> Oid:
+    return pygit2.hash(content) if isinstance(content, bytes) else content
+
+
 class Objects:
     """A repository's object database. A missing object raises, and is not a missing file."""
 
@@ -36,12 +42,12 @@ class Objects:
         self._read = repo.odb.read
         # libgit2 caches no tree over 4 KiB, and a volume's listings are about 70.
         self.tree = lru_cache(maxsize=256)(self._load_tree)
+        self.bound = BoundCache(self.read, Path(repo.path))
 
     @cached_property
     def volume_size(self) -> int:
         """The messages with which a volume is full: git's setting `relay.volumeSize`, if any."""
-        config = self.repo.config
-        size = str(config["relay.volumeSize"] if "relay.volumeSize" in config else VOLUME_SIZE)
+        size = str([VOLUME_SIZE, *self.repo.config.get_multivar("relay.volumeSize")][-1])
         if not re.fullmatch("[1-9][0-9]{0,8}", size):
             raise RelayError(
                 "bad_setting", f"git's setting relay.volumeSize is {size!r}, not a number above 0."
@@ -75,6 +81,12 @@ class Objects:
         if size > limit:
             raise ValueError(f"it is {size:,} bytes, over the limit of {limit:,}")
         return content if isinstance(content, bytes) else self._read(content)[1]
+
+    def write_blob(self, data: bytes) -> Oid:
+        """Store `data` and read it back: libgit2 takes even a crash's empty file for the object."""
+        blob = self.repo.create_blob(data)
+        self._read(blob)
+        return blob
 
     def diff(
         self, old: Oid | None, new: Oid | None, *, removals: bool = True, prefix: str = ""

@@ -2,63 +2,52 @@
 
 import re
 import sqlite3
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
+from pibmo_relay.model.bound import split_name
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.model.layout import ID, Entry, is_peer
+from pibmo_relay.model.layout import ID, Entry, is_peer, parse_stamp
 from pibmo_relay.model.message import (
     MAX_ATTACHED,
     MAX_ORIGINAL,
+    PRIORITIES,
     Header,
     Message,
     decode_header,
-    format_date,
 )
-from pibmo_relay.store.objects import Oid
-from pibmo_relay.store.snapshot import Snapshot, load_message
+from pibmo_relay.store.search import Filters as Filters
+from pibmo_relay.store.search import search
+from pibmo_relay.store.snapshot import Snapshot
 
 PeerState = Literal["unsent", "sent", "delivered", "handled"]
 
 
 class Listed(NamedTuple):
-    """A message in a list. `read` is false only for unread mail in the viewer's own inbox."""
+    """A message in a list. `read` is false only for unread mail in the viewer's own inbox.
+
+    `size` is the body's, in bytes.
+    """
 
     message: Header
     read: bool = True
     snippet: str | None = None
+    size: int = 0
 
     def as_json(self) -> dict[str, Any]:
         snippet = {} if self.snippet is None else {"snippet": self.snippet}
-        return {**self.message.as_json(), "read": self.read, **snippet}
+        return {**self.message.as_json(), "read": self.read, "size": self.size, **snippet}
 
 
-class Filters(NamedTuple):
-    """What a search is narrowed to. `since` is inclusive and `until` is not."""
-
-    sender: str | None = None
-    recipient: str | None = None
-    type: str | None = None
-    folder: str | None = None
-    since: datetime | None = None
-    until: datetime | None = None
+def listed(row: tuple[str, int, int], snippet: str | None = None) -> Listed:
+    """From a row of `head`, `read` and `size`."""
+    return Listed(decode_header(row[0]), bool(row[1]), snippet, row[2])
 
 
-_FILTERS = {
-    "sender": "m.sender = :sender",
-    "recipient": "EXISTS (SELECT 1 FROM json_each(m.recipients) WHERE value = :recipient)",
-    "type": "m.type = :type",
-    "folder": "EXISTS (SELECT 1 FROM boxes WHERE n = m.n AND owner = :role AND folder = :folder)",
-    "since": "m.date >= :since",
-    "until": "m.date < :until",
-}
 _READ = "NOT EXISTS (SELECT 1 FROM boxes WHERE n = m.n AND owner = :role AND NOT read)"
-
-# snippet() is quadratic in the hits within one body, so a long one is cut at its first.
-_SNIPPET = """CASE WHEN length(body) <= 20000 THEN snippet(words, 1, '', '', '...', 16)
-    ELSE '...' || substr(body, max(instr(lower(body), lower(:first)) - 40, 1), 120) || '...' END"""
 
 
 class Queries:
@@ -94,7 +83,7 @@ class Queries:
     def resolve_to_purge(self, prefix: str) -> str:
         """As `resolve`, but a whole id may also be malformed, dangling or purged already."""
         if re.fullmatch(ID, prefix) and (
-            self.db.execute("SELECT 1 FROM facts WHERE id = ?", [prefix]).fetchone()
+            self.db.execute("SELECT 1 FROM orphans WHERE id = ?", [prefix]).fetchone()
             or self.snapshot.is_purged(prefix)
             or self.snapshot.locate(prefix) is not None
         ):
@@ -115,8 +104,12 @@ class Queries:
         return int(self.db.execute(query, [message_id]).fetchone()[0])
 
     def message(self, message_id: str) -> Message | None:
-        row = self.db.execute("SELECT blob FROM messages WHERE id = ?", [message_id]).fetchone()
-        return load_message(self.snapshot.objects, Oid(hex=row[0]), message_id) if row else None
+        query = "SELECT volume, thread, parent FROM messages WHERE id = ?"
+        for volume, thread, parent in self.db.execute(query, [message_id]).fetchall():
+            # The index knows better than the file of a reply whose parent came after it.
+            if found := self.snapshot.message(volume, message_id):
+                return replace(found, thread=thread, in_reply_to=parent)
+        return None
 
     def attachment(self, message_id: str, index: int) -> bytes:
         """The bytes of one attachment of a message. Raises RelayError if they are not here."""
@@ -127,7 +120,7 @@ class Queries:
                 return data
         raise RelayError(
             "attachment_damaged",
-            f"{entry.path} was changed by hand. Run `pibmo-relay doctor --history --fix`.",
+            f"{entry.path} was changed. Run `pibmo-relay doctor --history --fix`.",
         )
 
     def original(self, message_id: str) -> bytes | None:
@@ -141,11 +134,24 @@ class Queries:
         """One owner's folder, newest first."""
         index, only = ("boxes_unread", "AND NOT read") if unread else ("boxes_by_date", "")
         rows = self.db.execute(
-            f"SELECT head, read FROM boxes b INDEXED BY {index} CROSS JOIN messages USING (n) "
-            f"WHERE owner = ? AND folder = ? {only} ORDER BY b.date DESC, n DESC LIMIT ?",
+            f"SELECT head, read, size FROM boxes b INDEXED BY {index} "
+            f"CROSS JOIN messages USING (n) WHERE owner = ? AND folder = ? {only} "
+            "ORDER BY b.date DESC, n DESC LIMIT ?",
             [owner, folder, limit or -1],
         )
-        return [Listed(decode_header(head), bool(read)) for head, read in rows]
+        return [listed(row) for row in rows]
+
+    def unread(self, owner: str, *, oldest_first: bool) -> Iterator[Listed]:
+        """The unread inbox, most urgent first and then by date. Rows are read as they are taken."""
+        order = "ASC" if oldest_first else "DESC"
+        query = (
+            "SELECT head, read, size FROM boxes b INDEXED BY boxes_urgent "
+            "CROSS JOIN messages USING (n) WHERE owner = ? AND folder = 'inbox' AND NOT read "
+            f"AND b.urgency = ? ORDER BY b.date {order}, b.n {order}"
+        )
+        for urgency in range(len(PRIORITIES)):
+            with closing(self.db.execute(query, [owner, urgency])) as rows:
+                yield from map(listed, rows)
 
     def total(self, owner: str, folder: str, *, unread: bool = False) -> int:
         query = "SELECT total(total) FROM totals WHERE owner = ? AND folder = ? AND read <= ?"
@@ -162,11 +168,15 @@ class Queries:
 
     def facts(self, message_id: str, owner: str) -> dict[str, str]:
         """The owner's facts about a message, each with the stamp of its earliest marker."""
-        query = (
-            "SELECT name, min(stamp) FROM facts "
-            "WHERE id = ? AND owner = ? AND stamp != '' GROUP BY name"
-        )
-        return dict(self.db.execute(query, [message_id, owner]).fetchall())
+        query = "SELECT facts FROM messages WHERE id = ?"
+        (names,) = self.db.execute(query, [message_id]).fetchone() or ("",)
+        latest_first = map(split_name, sorted(names.split(), reverse=True))
+        return {name: stamp for who, name, stamp in latest_first if who == owner and stamp}
+
+    def last_read(self) -> dict[str, datetime]:
+        """When each role last read something. The time of an archiving would give it away."""
+        rows = self.db.execute("SELECT owner, max(read_at) FROM boxes GROUP BY owner")
+        return {owner: date for owner, stamp in rows if (date := parse_stamp(stamp))}
 
     def thread(self, thread_id: str) -> list[str]:
         """The ids in a thread, oldest first."""
@@ -179,10 +189,10 @@ class Queries:
     def replies(self, message_id: str, role: str | None = None) -> list[Listed]:
         """The direct replies to a message, oldest first, as `role` sees them."""
         rows = self.db.execute(
-            f"SELECT head, {_READ} FROM messages m WHERE parent = :id ORDER BY +date, id",
+            f"SELECT head, {_READ}, size FROM messages m WHERE parent = :id ORDER BY +date, id",
             {"id": message_id, "role": role},
         )
-        return [Listed(decode_header(head), bool(read)) for head, read in rows]
+        return [listed(row) for row in rows]
 
     def with_header(self, name: str, value: str) -> list[Header]:
         """The messages that carry an extra header with this value, oldest first."""
@@ -193,28 +203,21 @@ class Queries:
         )
         return [decode_header(head) for (head,) in rows]
 
+    def sent_with_subject(self, sender: str, subject: str) -> list[Header]:
+        """The keyed messages from `sender` with exactly this subject."""
+        query = "SELECT head FROM messages WHERE sender = ? AND keyed_subject = ?"
+        return [decode_header(head) for (head,) in self.db.execute(query, [sender, subject])]
+
     def search(
         self, words: Sequence[str], filters: Filters, role: str | None, limit: int
     ) -> tuple[list[Listed], int]:
-        """The best messages that hold every one of `words`, and how many do in all."""
-        given = {name: value for name, value in filters._asdict().items() if value is not None}
-        # Quoted, each word is a phrase of plain text and cannot be read as FTS syntax.
-        phrases = " ".join('"' + word.replace('"', '""') + '"' for word in words)
-        values = {
-            **{k: format_date(v) if isinstance(v, datetime) else v for k, v in given.items()},
-            "phrases": phrases,
-            "first": words[0],
-            "role": role,
-            "limit": limit or -1,
-        }
-        matches = "FROM words CROSS JOIN messages m ON m.n = words.rowid WHERE " + " AND ".join(
-            ["words MATCH :phrases", *(_FILTERS[name] for name in given)]
-        )
-        (total,) = self.db.execute(f"SELECT count(*) {matches}", values).fetchone()
-        best = f"SELECT n {matches} ORDER BY bm25(words, 5.0, 1.0), date DESC LIMIT :limit"
-        detail = f"SELECT head, {_READ}, {_SNIPPET} {matches} AND words.rowid = :n"
-        found = []
-        for (n,) in self.db.execute(best, values).fetchall():
-            head, read, snippet = self.db.execute(detail, values | {"n": n}).fetchone()
-            found.append(Listed(decode_header(head), bool(read), " ".join(snippet.split())[:240]))
-        return found, total
+        """The best messages that hold every one of `words`, and how many do in all.
+
+        With no words, the newest that pass the filters.
+        """
+        snippets, total = search(self.db, words, filters, role, limit)
+        query = f"SELECT head, {_READ}, size FROM messages m WHERE n = :n"
+        return [
+            listed(self.db.execute(query, {"n": n, "role": role}).fetchone(), snippet)
+            for n, snippet in snippets.items()
+        ], total

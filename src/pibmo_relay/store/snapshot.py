@@ -1,17 +1,20 @@
-"""The store as of one commit."""
+"""The store as of one commit. Only this knows whether an entry is loose or bound."""
 
 import re
 import stat
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
 import pygit2
 
 from pibmo_relay.model import gate, layout
+from pibmo_relay.model.bound import BOUND_FOLDER
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.layout import Entry
 from pibmo_relay.model.message import MAX_ATTACHMENTS, MAX_FILE, Message, decode
 from pibmo_relay.model.roster import MAX_ROSTER, Roster, build_roster, parse_roster
+from pibmo_relay.store.bound_files import BoundFiles
 from pibmo_relay.store.objects import Objects, Oid
 
 _parse_roster = lru_cache(maxsize=8)(parse_roster)
@@ -25,22 +28,22 @@ def load_message(objects: Objects, content: bytes | Oid, message_id: str) -> Mes
     return message
 
 
-def holds_pointer(objects: Objects, blob: Oid, message_id: str) -> bool:
+def holds_pointer(objects: Objects, content: bytes | Oid, message_id: str) -> bool:
     """Whether a file is a well-formed pointer to that message."""
     try:
-        lines = objects.read(blob, 256).split()
+        lines = objects.read(content, 256).split()
     except ValueError:
         return False
     return len(lines) == 2 and lines[0] == message_id.encode()
 
 
 class Snapshot:
-    """An unchanging view of one commit's files. With no commit, it is an empty store."""
+    """An unchanging view of one commit's files. With no commit or tree, it is an empty store."""
 
-    def __init__(self, objects: Objects, commit: Oid | None) -> None:
+    def __init__(self, objects: Objects, commit: Oid | None, tree: Oid | None = None) -> None:
         self.objects = objects
         self.commit = commit
-        self.tree = objects.commit(commit).tree_id if commit else None
+        self.tree = objects.commit(commit).tree_id if commit else tree
         self._folders = {"": objects.tree(self.tree) if self.tree else None}
 
     def folder(self, path: str) -> pygit2.Tree | None:
@@ -88,7 +91,7 @@ class Snapshot:
 
     def features_held(self) -> frozenset[str]:
         """The features that the folders give away, for when the version file is gone."""
-        folders = {"attachments": "attachments", "bound": "bound-volumes"}
+        folders = {"attachments": "attachments", BOUND_FOLDER: "bound-volumes"}
         return frozenset(feature for path, feature in folders.items() if self.folder(path))
 
     def check_version(self, where: str) -> None:
@@ -131,35 +134,68 @@ class Snapshot:
             past = Snapshot(self.objects, parents[0] if known else None)
 
     @cached_property
+    def bound(self) -> BoundFiles:
+        return self.objects.bound.folder(self.folder(BOUND_FOLDER))
+
+    @cached_property
+    def loose_volumes(self) -> list[int]:
+        """The volumes that have loose files, ascending."""
+        is_volume = re.compile(layout.VOLUME).fullmatch
+        later = sorted(int(name) for name in self.names("volumes") if is_volume(name))
+        return [0, *later] if self.has_loose(0) else later
+
+    @property
     def volumes(self) -> list[int]:
         """The volume numbers, ascending. The root, 0, is always one."""
-        is_volume = re.compile(layout.VOLUME).fullmatch
-        return [0, *sorted(int(name) for name in self.names("volumes") if is_volume(name))]
+        return sorted({0, *self.loose_volumes, *self.bound.volumes})
+
+    @cached_property
+    def newest_volume(self) -> int:
+        return max(0, self.bound.newest, *self.loose_volumes[-1:])
+
+    def has_loose(self, volume: int) -> bool:
+        root = layout.volume_root(volume)
+        return any(self.folder(root + name) for name in ("mail", "roles", "peers"))
+
+    def has_volume(self, volume: int) -> bool:
+        return self.has_loose(volume) or volume in self.bound.volumes
 
     def message_count(self, volume: int) -> int:
+        """How many loose files there are among a volume's messages."""
         return len(self.folder(f"{layout.volume_root(volume)}mail") or ())
 
-    def locate(self, message_id: str, first: int = 0, *, everywhere: bool = True) -> int | None:
+    def locate(
+        self, message_id: str, first: int | None = None, *, everywhere: bool = True
+    ) -> int | None:
         """The volume that holds a message, trying `first` and then, if asked, all the others."""
-        if self.blob(Entry("message", first, message_id).path):
+        if first is not None and self.has(Entry("message", first, message_id)):
             return first
         return next(self.volumes_with(message_id), None) if everywhere else None
 
     def volumes_with(self, message_id: str) -> Iterator[int]:
-        """Every volume that holds a message with this id. This opens them all."""
+        """Every volume that holds a message with this id."""
         name = f"{message_id}.md"
         for volume, mail in self._mail_folders:
             if name in mail and self.blob(Entry("message", volume, message_id).path):
                 yield volume
+        for file in self.bound.holding(message_id):
+            if self.bound.open(file).entries(file.volume, message_id):
+                yield file.volume
 
     @cached_property
     def _mail_folders(self) -> list[tuple[int, pygit2.Tree]]:
-        folders = ((v, self.folder(f"{layout.volume_root(v)}mail")) for v in self.volumes)
+        folders = ((v, self.folder(f"{layout.volume_root(v)}mail")) for v in self.loose_volumes)
         return [(volume, folder) for volume, folder in folders if folder is not None]
 
     def content(self, entry: Entry) -> bytes | Oid | None:
         """What an entry holds, as bytes or a blob's id. None if it is not here."""
-        return self.blob(entry.path)
+        if blob := self.blob(entry.path):
+            return blob
+        if entry.kind == "original":
+            return self.blob(layout.bound_original(entry))
+        if entry.kind in ("attachment", "tombstone"):
+            return None
+        return self.bound.entries(entry.volume, entry.id).get(entry)
 
     def has(self, entry: Entry) -> bool:
         return self.content(entry) is not None
@@ -191,18 +227,51 @@ class Snapshot:
 
     def markers(self, volume: int, owner: str, message_id: str) -> list[Entry]:
         """One owner's well-formed markers for a message."""
-        folder = layout.flags_folder(volume, owner, message_id)
-        paths = (f"{folder}/{name}" for name in self.names(folder))
-        return [entry for path in paths if (entry := layout.parse_path(path)) and self.blob(path)]
+        bound = self.bound.entries(volume, message_id)
+        return [
+            *self._entries_in(layout.flags_folder(volume, owner, message_id)),
+            *(entry for entry in bound if entry.kind == "marker" and entry.owner == owner),
+        ]
 
-    def files_of(self, volume: int, message_id: str) -> list[Entry]:
-        """Every file in `volume` that belongs to a message: itself, its pointers, its markers."""
-        root = layout.volume_root(volume)
-        roles = self.names(f"{root}roles")
-        entries = [Entry("message", volume, message_id), Entry("original", volume, message_id)]
-        entries += self.attachments(volume, message_id)
-        for box in ("inbox", "sent"):
-            entries += [Entry("pointer", volume, message_id, role, box) for role in roles]
-        for owner in roles + self.names(f"{root}peers"):
-            entries += self.markers(volume, owner, message_id)
-        return [entry for entry in entries if self.blob(entry.path)]
+    def loose_paths(self, volume: int, message_id: str) -> list[str]:
+        """Every loose file in `volume` that belongs to a message."""
+        original = Entry("original", volume, message_id)
+        entries = [Entry("message", volume, message_id), original]
+        paths = [layout.bound_original(original)]
+        for folder in self.role_folders(volume):
+            paths.append(f"{folder}/{message_id}.ref")
+            entries += self._entries_in(f"{folder}/{message_id}")
+        paths += [entry.path for entry in entries + self.attachments(volume, message_id)]
+        return [path for path in paths if self.blob(path) and layout.parse_path(path)]
+
+    def role_folders(self, volume: int) -> dict[str, pygit2.Tree]:
+        """A volume's loose folders of pointers and of markers, by path."""
+        families = [layout.volume_root(volume) + family for family in ("roles", "peers")]
+        paths = (
+            f"{family}/{owner}/{name}"
+            for family in families
+            for owner in self.names(family)
+            for name in ("inbox", "sent", "flags")
+        )
+        return {path: folder for path in paths if (folder := self.folder(path))}
+
+    def loose_by_id(self, volume: int) -> Iterator[dict[Entry, Oid]]:
+        """The loose files of each message in a volume, in order of id. No attachment is among them.
+
+        A message's folders of markers are opened only when it is reached.
+        """
+        paths = defaultdict(list)
+        for folder in (f"{layout.volume_root(volume)}mail", *self.role_folders(volume)):
+            for name in self.names(folder):
+                paths[name[:36]].append(f"{folder}/{name}")
+        for message_id in sorted(paths):
+            files: dict[Entry, Oid] = {}
+            for path in paths[message_id]:
+                entry, blob = layout.parse_path(path), self.blob(path)
+                files |= {entry: blob} if entry and blob else self._entries_in(path)
+            if files:
+                yield files
+
+    def _entries_in(self, folder: str) -> dict[Entry, Oid]:
+        paths = (f"{folder}/{name}" for name in self.names(folder))
+        return {e: blob for p in paths if (e := layout.parse_path(p)) and (blob := self.blob(p))}

@@ -4,11 +4,12 @@ New writes and replayed ones go through the same rules, and each rule skips what
 there. So replay is idempotent, and "is this on the branch?" means "would replay do nothing?".
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
 from pibmo_relay.model import gate, layout
+from pibmo_relay.model.bound import BoundPath, join_lines, split_lines, without
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.layout import Entry
 from pibmo_relay.model.message import (
@@ -24,7 +25,8 @@ from pibmo_relay.model.roster import Roster
 from pibmo_relay.model.roster_merge import merge_rosters
 from pibmo_relay.store.changes import Add, Change, Drop, MergeRoster, OpenGate, Put, Restore
 from pibmo_relay.store.commits import write_commit
-from pibmo_relay.store.objects import Oid
+from pibmo_relay.store.differences import same
+from pibmo_relay.store.objects import Oid, blob_id
 from pibmo_relay.store.snapshot import Snapshot, holds_pointer, load_message
 
 
@@ -32,7 +34,7 @@ class Transaction:
     """Pending edits to `snapshot`. Nothing is written until `write`.
 
     `asked` lists every change requested, even those already there: it is what the writer owes
-    the remote. `applied` lists those that had an effect.
+    the remote. `applied` lists those that had an effect. `added` has each new message's volume.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -45,9 +47,10 @@ class Transaction:
         self._roster: Roster | None = None
         self._features = snapshot.features
         self._offered: dict[tuple[str, str], bytes | Oid] = {}
-        self._volumes: dict[str, int] = {}
+        self.added: dict[str, int] = {}
         self._messages: dict[str, Message] = {}
         self._stamps: dict[tuple[str, str, str], str] = {}
+        self._newest = 0
         self._filling: tuple[int, int] | None = None
         self._authors: dict[str, None] = {}
 
@@ -99,9 +102,14 @@ class Transaction:
 
     def point(self, role: str, message: Header) -> None:
         """Put a message that is in the store into one more role's inbox."""
-        self.apply([Add(Entry("pointer", 0, message.id, role, "inbox"), encode_pointer(message))])
+        volume = self.locate(message.id) or 0
+        self.apply(
+            [Add(Entry("pointer", volume, message.id, role, "inbox"), encode_pointer(message))]
+        )
 
-    def mark(self, owner: str, message_id: str, fact: str, when: datetime, volume: int = 0) -> bool:
+    def mark(
+        self, owner: str, message_id: str, fact: str, when: datetime, volume: int | None = None
+    ) -> bool:
         """Record a fact about a message, unless it is recorded already or the message is gone.
 
         Returns whether it was new. `volume` is where to look first.
@@ -153,7 +161,7 @@ class Transaction:
                 case Add():
                     self._add_beside_message(change)
                 case Restore(entry, damaged, good):
-                    if entry.path not in self.files and self.snapshot.blob(entry.path) == damaged:
+                    if entry.path not in self.files and same(self.snapshot.content(entry), damaged):
                         self._edit(change, entry.path, good)
                 case Drop(entry):
                     if self._exists(entry.path) and (self._earliest(entry) or "~") < entry.stamp:
@@ -167,16 +175,34 @@ class Transaction:
                     self._open_gate(change)
         return self
 
-    def locate(self, message_id: str, first: int = 0, *, everywhere: bool = True) -> int | None:
+    def locate(
+        self, message_id: str, first: int | None = None, *, everywhere: bool = True
+    ) -> int | None:
         """As `Snapshot.locate`, counting this transaction's own additions and purges."""
         if self.is_purged(message_id):
             return None
-        if message_id in self._volumes:
-            return self._volumes[message_id]
+        if message_id in self.added:
+            return self.added[message_id]
         return self.snapshot.locate(message_id, first, everywhere=everywhere)
 
     def is_purged(self, message_id: str) -> bool:
         return self._exists(Entry("tombstone", 0, message_id).path)
+
+    @property
+    def newest_volume(self) -> int:
+        return max(self._newest, self.snapshot.newest_volume)
+
+    def remove(self, path: str) -> None:
+        if self.snapshot.blob(path):
+            self.files[path] = None
+        else:
+            self.files.pop(path, None)
+
+    def bound_lines(self, file: BoundPath) -> Mapping[str, bytes]:
+        """A bound file's lines, with this transaction's changes to it."""
+        content = self.files.get(file.path, self.snapshot.blob(file.path)) or b""
+        cache = self.snapshot.objects.bound
+        return split_lines(content) if isinstance(content, bytes) else cache.file(content).lines
 
     def write(self, summary: str) -> Oid:
         """Write the commit and return its id. No ref moves."""
@@ -196,7 +222,7 @@ class Transaction:
             gates.append(held)
         if gates:
             return gate.gated_version(frozenset().union(*gates))
-        in_volumes = self.snapshot.volumes[-1] > 0 or any(self._volumes.values())
+        in_volumes = self.newest_volume > 0
         if in_volumes or last == layout.VOLUMES_VERSION:
             return layout.VOLUMES_VERSION
         return layout.FLAT_VERSION
@@ -234,23 +260,24 @@ class Transaction:
         volume = add.entry.volume if found is None else found
         if found is None:
             self._edit(add, add.entry.path, add.content, message.sender)
-            self._volumes[message.id] = volume
+            self.added[message.id] = volume
+            self._newest = max(self._newest, volume)
             self._messages[message.id] = message
         elif message.id in self._messages:
             return self._messages[message.id]
         else:
             entry = add.entry._replace(volume=found)
-            blob = self.snapshot.blob(entry.path)
-            assert blob is not None
+            stored = self.snapshot.content(entry)
+            assert stored is not None
             try:
-                message = load_message(self.snapshot.objects, blob, message.id)
+                message = load_message(self.snapshot.objects, stored, message.id)
             except ValueError:
-                self._edit(Restore(entry, blob, add.content), entry.path, add.content)
+                self._edit(Restore(entry, blob_id(stored), add.content), entry.path, add.content)
         pointer = encode_pointer(message)
         for entry in pointers(message, volume):
             if found is None:
                 self.files[entry.path] = pointer
-            elif not self._exists(entry.path):
+            elif not self._has(entry):
                 self._edit(Add(entry, pointer), entry.path, pointer, message.sender)
         return message
 
@@ -260,7 +287,7 @@ class Transaction:
             return
         # The same keyed message can be in different volumes on different clones.
         entry = add.entry._replace(volume=volume)
-        if self._exists(entry.path) or not self._is_sound(add, volume):
+        if self._has(entry) or not self._is_sound(add, volume):
             return
         if entry.kind == "marker":
             if (self._earliest(entry) or "~") <= entry.stamp:
@@ -273,10 +300,12 @@ class Transaction:
         if not self.is_purged(entry.id):
             self._edit(add, entry.path, b"")
         for path in [path for path in self.files if entry.id in path and path != entry.path]:
-            self.files[path] = None
-        for volume in self.snapshot.volumes_with(entry.id):
-            for file in self.snapshot.files_of(volume, entry.id):
-                self.files[file.path] = None
+            self.remove(path)
+        bound = self.snapshot.bound.holding(entry.id)
+        for file in bound:
+            self.files[file.path] = join_lines(without(self.bound_lines(file), entry.id)) or None
+        for volume in {*self.snapshot.volumes_with(entry.id), *(file.volume for file in bound)}:
+            self.files |= dict.fromkeys(self.snapshot.loose_paths(volume, entry.id))
             if add not in self.applied:
                 self.applied.append(add)
 
@@ -329,9 +358,15 @@ class Transaction:
     def _exists(self, path: str) -> bool:
         return (self.files[path] if path in self.files else self.snapshot.blob(path)) is not None
 
+    def _has(self, entry: Entry) -> bool:
+        path = entry.path
+        return self.files[path] is not None if path in self.files else self.snapshot.has(entry)
+
     def _next_volume(self) -> int:
-        newest = self.snapshot.volumes[-1]
-        volume, filled = self._filling or (newest, self.snapshot.message_count(newest))
+        if self._filling is None:
+            newest = max(self.newest_volume, self.snapshot.bound.newest + 1)
+            self._filling = (newest, self.snapshot.message_count(newest))
+        volume, filled = self._filling
         if filled >= self.snapshot.objects.volume_size:
             volume, filled = volume + 1, 0
         self._filling = (volume, filled + 1)
