@@ -2,6 +2,7 @@ import email
 import email.policy
 import json
 import os
+import random
 import re
 import socket
 import time
@@ -10,7 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from stress.benchmarks.checkin import sgit_programs
-from tests.sites.support import PEER, US, flush_killed_at, letter, letters_in, put
+from tests.sites.support import (
+    PEER,
+    US,
+    flush_killed_at,
+    letter,
+    letter_with,
+    letters_in,
+    open_gate,
+    put,
+)
 
 pytestmark = pytest.mark.interop
 
@@ -245,3 +255,28 @@ def test_a_letter_purged_before_its_push_never_reaches_the_vault(lead, peer):
     assert (peer.root / task).read_text() == "Edited since.\n"
     assert peer.check_ins() == ["@Desk check-in: sent 1", "@Desk check-in: joined 1"]
     assert "regretted" not in (peer.mail / f"sessions/{US}/notes.md").read_text()
+
+
+def test_attachments_cross_a_vault_both_ways(lead, peer, home):
+    open_gate(lead)
+    picture = random.Random(1).randbytes(2 << 20)
+    lead.cli(
+        "send",
+        "--to",
+        PEER,
+        "--subject",
+        "Look",
+        "--body",
+        "Here.",
+        "--attach",
+        put(home, "a.png", picture),
+    )
+    peer.pull()
+    peer.push({f"mailroom/{US}/001-back.eml": letter_with({"b.png": picture[::-1]})})
+    lead.cli("flush")
+    peer.pull()
+    data = (peer.mail / "mailroom" / PEER / "001-look.eml").read_bytes()
+    (part,) = email.message_from_bytes(data, policy=email.policy.default).iter_attachments()
+    assert (part.get_filename(), part.get_content()) == ("a.png", picture)
+    lead.cli("save", lead.inbox()[0], "--out", home)
+    assert (home / "b.png").read_bytes() == picture[::-1]

@@ -5,7 +5,7 @@ from pibmo_relay.model.message_ids import message_id
 from pibmo_relay.model.roster import build_roster
 from pibmo_relay.sites import eml, settings
 from pibmo_relay.sites.lane import envelope
-from tests.sites.support import PEER, TOKEN, US, put
+from tests.sites.support import PEER, TOKEN, US, open_gate, put
 
 
 @pytest.fixture
@@ -120,3 +120,18 @@ def test_a_token_given_for_a_variables_name_is_not_kept_or_shown():
     with pytest.raises(RelayError) as refusal:
         settings.check_variable(TOKEN)
     assert TOKEN not in str(refusal.value)
+
+
+def test_every_member_is_told_before_the_commit_that_a_lane_takes_no_attachment(
+    team, server, keystore, their_bundle
+):
+    open_gate(team.lead)
+    place = {"url": server.url, "vault_id": "vault001", "token_env": "FAR_LANE"}
+    keys = {"door": their_bundle, "keystore": keystore.root}
+    team.lead.do("add_lane", "far", **place, **keys, addresses={"analyst": US})
+    team.analyst.do("flush")
+    for member in (team.lead, team.analyst):
+        before = member.head
+        with pytest.raises(RelayError, match=r"'plan\.png' cannot go"):
+            member.send(PEER, attach=[("plan.png", b"12345")])
+        assert member.head == before

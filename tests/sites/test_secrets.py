@@ -4,7 +4,7 @@ from pibmo_relay.model.errors import RelayError
 from pibmo_relay.sites.secrets import load_secrets
 from pibmo_relay.sites.settings import Settings, VaultRoute
 from pibmo_relay.sites.vault.clone import Clone
-from tests.sites.support import PEER, VAULT_KEY, offline_clone
+from tests.sites.support import PEER, VAULT_KEY, offline_clone, open_gate
 
 
 def test_the_secrets_that_we_hold_are_found_whatever_their_shape(tmp_path, monkeypatch):
@@ -40,3 +40,10 @@ def test_a_secret_may_be_allowed_within_the_team_and_never_beyond(team):
     assert team.lead.send("analyst", body=VAULT_KEY, allow_secret=True).delivery == "pushed"
     with pytest.raises(RelayError, match="must not leave"):
         team.lead.send("analyst", cc=PEER, body=VAULT_KEY, allow_secret=True)
+
+
+@pytest.mark.parametrize("to", ["analyst", PEER])
+def test_attached_bytes_are_checked(team, to):
+    open_gate(team.lead)
+    with pytest.raises(RelayError, match=r"The attachment 'run\.log' holds a vault key"):
+        team.lead.send(to, attach=[("run.log", b"\xff\0 " + VAULT_KEY.encode())])

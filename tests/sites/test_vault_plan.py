@@ -1,12 +1,14 @@
 """What a check-in would do to a folder. tests/interop runs it against sgit."""
 
+import email.policy
+
 import pytest
 
 from pibmo_relay.sites import eml, incoming, outgoing
 from pibmo_relay.sites.exchange import Exchange
 from pibmo_relay.sites.secrets import Secrets
 from pibmo_relay.sites.vault import folders, notes, plan
-from tests.sites.support import PEER, US, letter, letters_in, put
+from tests.sites.support import PEER, US, letter, letters_in, open_gate, put
 from tests.support import block_on
 
 
@@ -29,7 +31,7 @@ def cycle(member, mail):
 
             def work_out(q):
                 plan.file_arrivals(edits, q, site, found)
-                ready = outgoing.backlog(q, site, Secrets({}, [], set()), singly=False).ready
+                ready = outgoing.backlog(q, site, Secrets({}, [], set()), by_lane=False).ready
                 return plan.post(edits, ready) + plan.follow_up(edits, q, site)
 
             facts = await queue.query(work_out)
@@ -112,3 +114,14 @@ def test_we_write_only_in_our_folders_and_add_only_to_mailrooms(path, sign, allo
 def test_merged_notes_keep_both_sides():
     merged = notes.merge_notes(b"# N\n\n## 1\na\n\n## 2\nb\n", b"# N\n\n## 1\na\n\n## 3\nc\n")
     assert merged == b"# N\n\n## 1\na\n\n## 2\nb\n\n## 3\nc\n"
+
+
+def test_attachments_go_with_the_letter(team, mail):
+    open_gate(team.lead)
+    files = [("plan é.png", bytes(range(256))), ("run.log", b"a\r\nb")]
+    team.lead.send(PEER, attach=files)
+    cycle(team.lead, mail)
+    with (mail / "mailroom" / PEER / "001-hello.eml").open("rb") as file:
+        read = email.message_from_binary_file(file, policy=email.policy.default)
+    assert read.get_body().get_content() == "Some words."
+    assert [(part.get_filename(), part.get_content()) for part in read.iter_attachments()] == files

@@ -191,7 +191,7 @@ class Sites(Writing):
         settings, before = Settings(self.replica.store.state_dir), await self._roster()
         if route is None and name not in before.sites:
             raise RelayError("no_route", "A new site needs --vault DIR, or else `lane add`.")
-        roster = joining.with_site(before, name, addresses or {}, peers)
+        roster = joining.with_site(before, name, addresses or {}, peers, route)
         if isinstance(route or settings.load(name), LaneRoute):
             sender = joining.lane_sender(roster.sites[name])
             route = replace(route, sender=sender) if isinstance(route, LaneRoute) else None

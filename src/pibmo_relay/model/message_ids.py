@@ -22,3 +22,8 @@ def store_id(message_id: str) -> str | None:
     """The id of the message that `message_id` was made from, if a relay made it."""
     match = re.fullmatch(rf"<({ID})@{re.escape(DOMAIN)}>", message_id)
     return match[1] if match else None
+
+
+def has_crossed(message: Header) -> bool:
+    """Whether another site knows of it. Mail that never left the team has no Message-ID."""
+    return any(map(is_peer, (message.sender, *message.to, *message.cc)))

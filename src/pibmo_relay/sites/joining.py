@@ -13,7 +13,7 @@ from pibmo_relay.model.text import inert
 from pibmo_relay.sites.eml import NO_TEAM
 from pibmo_relay.sites.outgoing import in_state
 from pibmo_relay.sites.secrets import load_secrets
-from pibmo_relay.sites.settings import LaneRoute, Settings, VaultRoute, find_site
+from pibmo_relay.sites.settings import LANE_MARK, LaneRoute, Route, Settings, VaultRoute, find_site
 from pibmo_relay.sites.vault.clone import Clone
 from pibmo_relay.sites.vault.sgit import find_program
 from pibmo_relay.store.clone import Store
@@ -44,7 +44,11 @@ def parse_address(given: str) -> str:
 
 
 def with_site(
-    roster: Roster, name: str, speakers: Mapping[str, str], peers: str | Iterable[str]
+    roster: Roster,
+    name: str,
+    speakers: Mapping[str, str],
+    peers: str | Iterable[str],
+    route: Route | None,
 ) -> Roster:
     """`roster`, with `peers` and the addresses of the roles in `speakers` added to a site."""
     old = roster.sites.get(name, Site(name, (), {}))
@@ -66,6 +70,10 @@ def with_site(
             raise RelayError("bad_address", f"{peer} is already a peer at the site {other.name!r}.")
     sites = roster.data.get("sites", {})
     entry = sites.get(name, {}) | {"peers": listed, "as": addresses}
+    if isinstance(route, LaneRoute):
+        entry[LANE_MARK] = True
+    elif route:
+        entry.pop(LANE_MARK, None)
     return build_roster(roster.data | {"sites": sites | {name: entry}})
 
 

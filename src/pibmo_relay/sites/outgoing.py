@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.errors import DamagedError, RelayError
 from pibmo_relay.model.layout import is_peer
 from pibmo_relay.model.message import Header, Message
 from pibmo_relay.model.roster import Site
@@ -12,7 +12,7 @@ from pibmo_relay.model.text import inert
 from pibmo_relay.sites.lane.rules import MAX_LETTER
 from pibmo_relay.sites.render import render
 from pibmo_relay.sites.secrets import Secrets, load_secrets
-from pibmo_relay.sites.settings import LaneRoute, Settings
+from pibmo_relay.sites.settings import LANE_MARK, LaneRoute, Settings
 from pibmo_relay.sites.threads import references
 from pibmo_relay.sites.vault.folders import slug
 from pibmo_relay.store.clone import Store
@@ -50,27 +50,28 @@ class Backlog:
 
 def check_can_leave(message: Message, files: Sequence[tuple[str, bytes]], store: Store) -> None:
     """Raise RelayError if `message` could never leave: it holds a credential, or fits no lane."""
-    settings = Settings(store.state_dir)
+    settings, roster = Settings(store.state_dir), store.snapshot().roster
     if found := load_secrets(settings).locate(message, files):
         raise RelayError("credential", f"{found}, which must not leave for another site.")
-    roster = store.snapshot().roster
     for peer in message.recipients:
-        site = roster.site_of(peer)
-        if site and isinstance(settings.load(site.name), LaneRoute):
-            if files:
-                raise RelayError(
-                    "bad_attachment",
-                    f"The lane to {peer} carries no attachments, so '{inert(files[0][0], 100)}' "
-                    "cannot go. Put its text in the body.",
-                )
-            sender = site.addresses.get(message.sender, message.sender)
-            size = len(render(message, sender, [peer], [], []))
-            if size > MAX_LETTER:
-                raise RelayError(
-                    "too_large",
-                    f"The message is {size:,} bytes as an .eml, and the lane to {peer} carries "
-                    "at most 256 KiB.",
-                )
+        if site := roster.site_of(peer):
+            route, marked = settings.load(site.name), roster.data["sites"][site.name].get(LANE_MARK)
+            if isinstance(route, LaneRoute) if route else marked:
+                _check_fits_lane(message, site.addresses[message.sender], peer)
+
+
+def _check_fits_lane(message: Message, sender: str, peer: str) -> None:
+    if message.attachments:
+        name = inert(message.attachments[0].name, 100)
+        raise RelayError(
+            "bad_attachment", f"The lane to {peer} carries no attachments, so '{name}' cannot go."
+        )
+    if (size := len(render(message, sender, [peer], [], []))) > MAX_LETTER:
+        raise RelayError(
+            "too_large",
+            f"The message is {size:,} bytes as an .eml, and the lane to {peer} carries at most "
+            "256 KiB.",
+        )
 
 
 def in_state(q: Queries, site: Site, state: PeerState) -> list[tuple[Header, str]]:
@@ -85,32 +86,32 @@ def in_state(q: Queries, site: Site, state: PeerState) -> list[tuple[Header, str
     return sorted(found, key=lambda pair: pair[0].date)
 
 
-def backlog(q: Queries, site: Site, secrets: Secrets, *, singly: bool) -> Backlog:
-    """The unsent mail. `singly` names one recipient in each letter, as lanes do."""
+def backlog(q: Queries, site: Site, secrets: Secrets, *, by_lane: bool) -> Backlog:
+    """The unsent mail. A letter that goes `by_lane` names only its one recipient."""
+
+    def write(message: Message, peer: str) -> Outgoing:
+        if (sender := site.addresses.get(message.sender)) is None:
+            advice = f"Give {message.sender} an address with `site add {site.name} --as`."
+            raise RelayError("bad_address", advice)
+        files = [(a.name, q.attachment(message.id, n)) for n, a in enumerate(message.attachments)]
+        # It was screened when it was sent, but perhaps on a machine that holds other secrets.
+        if found := secrets.locate(message, files):
+            raise RelayError("credential", f"{found}. Remove it with `purge {message.id}`.")
+        if by_lane:
+            _check_fits_lane(message, sender, peer)
+        to, cc = ([peer], []) if by_lane else _addressees(message, site)
+        parents = references(q, message)
+        data = render(message, sender, to, cc, parents, [data for _, data in files])
+        return Outgoing(message.id, peer, sender, slug(message.subject, reply=bool(parents)), data)
+
     result = Backlog()
     for header, peer in in_state(q, site, "unsent"):
-        message = q.find(header.id)
-        sender = site.addresses.get(message.sender)
         try:
-            files = [
-                (a.name, q.attachment(message.id, n)) for n, a in enumerate(message.attachments)
-            ]
+            result.ready.append(write(q.find(header.id), peer))
+        except DamagedError:
+            raise
         except RelayError as error:
-            result.held_back.append(f"The message {message.id} to {peer} is held back. {error}")
-            continue
-        if sender is None:
-            why = f"Give {message.sender} an address with `site add {site.name} --as ROLE=ADDRESS`"
-        # It was screened when it was sent, but perhaps on a machine that holds other secrets.
-        elif kind := secrets.locate(message, files):
-            why = f"{kind}. Remove it with `purge {message.id}`"
-        else:
-            to, cc = ([peer], []) if singly else _addressees(message, site)
-            parents = references(q, message)
-            title = slug(message.subject, reply=bool(parents))
-            data = render(message, sender, to, cc, parents, [data for _, data in files])
-            result.ready.append(Outgoing(message.id, peer, sender, title, data))
-            continue
-        result.held_back.append(f"The message {message.id} to {peer} is held back. {why}.")
+            result.held_back.append(f"The message {header.id} to {peer} is held back. {error}")
     return result
 
 

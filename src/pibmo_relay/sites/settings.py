@@ -19,6 +19,9 @@ from pibmo_relay.model.text import decode_file, inert
 from pibmo_relay.store.files import write_atomically
 
 PASSPHRASE_VARIABLE = "SG_SEND_PASSPHRASE"
+# In a site's roster entry, it tells machines with no route what a message may hold. 0.1.0 refuses
+# an unknown key in `--config` without this prefix.
+LANE_MARK = "x-lane"
 
 
 @dataclass(frozen=True, kw_only=True)

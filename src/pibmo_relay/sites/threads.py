@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from pibmo_relay.model.compose import leaves_site
-from pibmo_relay.model.layout import is_peer
 from pibmo_relay.model.message import Header
-from pibmo_relay.model.message_ids import message_id, store_id
+from pibmo_relay.model.message_ids import has_crossed, message_id, store_id
 from pibmo_relay.store.queries import Queries
 
 MAX_REFERENCES = 20
@@ -19,19 +17,15 @@ def references(q: Queries, message: Header) -> list[str]:
     while link and link not in seen and len(found) < MAX_REFERENCES:
         seen.add(link)
         parent = q.message(link)
-        if parent and _has_crossed(parent):
+        if parent and has_crossed(parent):
             found.append(message_id(parent))
         link = parent.in_reply_to if parent else None
     return found[::-1]
 
 
 def named_by(q: Queries, reference: str) -> Sequence[Header]:
-    """The messages that have this Message-ID. Mail that never left the team has none."""
+    """The messages that have this Message-ID."""
     own = q.message(link) if (link := store_id(reference)) else None
-    if own and _has_crossed(own):
+    if own and has_crossed(own):
         return [own]
     return q.with_header("Message-ID", reference)
-
-
-def _has_crossed(message: Header) -> bool:
-    return is_peer(message.sender) or leaves_site(message)

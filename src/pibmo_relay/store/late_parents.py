@@ -7,10 +7,9 @@ in `head`. The result does not depend on the order in which messages are indexed
 import sqlite3
 from dataclasses import replace
 
-from pibmo_relay.model.compose import leaves_site
 from pibmo_relay.model.layout import is_peer
 from pibmo_relay.model.message import Header, decode_header, encode_header
-from pibmo_relay.model.message_ids import AWAITED_PARENT, message_id, store_id
+from pibmo_relay.model.message_ids import AWAITED_PARENT, has_crossed, message_id, store_id
 
 _WITH_HEADER = (
     "SELECT id FROM headers JOIN messages USING (n) WHERE value = ? AND name = ? "
@@ -24,7 +23,7 @@ def link(db: sqlite3.Connection, message: Header) -> set[str]:
         query = "SELECT thread FROM messages WHERE id = ? AND thread != id"
         for (moved_to,) in db.execute(query, [message.thread]).fetchall():
             _move(db, message.thread, moved_to)
-    if not (is_peer(message.sender) or leaves_site(message)):
+    if not has_crossed(message):
         return set()
     waiting = db.execute(_WITH_HEADER, [message_id(message), AWAITED_PARENT.lower()]).fetchall()
     pairs = [(reply, message.id) for (reply,) in waiting]
@@ -40,10 +39,9 @@ def _adopt(db: sqlite3.Connection, reply_id: str, parent_id: str) -> bool:
         m.id: m for (h,) in db.execute(query, [reply_id, parent_id]) for m in [decode_header(h)]
     }
     reply, parent = found[reply_id], found.get(parent_id)
-    # One thread already would make a loop, and mail that never left has no Message-ID.
-    if parent is None or reply.in_reply_to or parent.thread == reply.thread:
+    if parent is None or reply.in_reply_to or not has_crossed(parent):
         return False
-    if not (is_peer(parent.sender) or leaves_site(parent)):
+    if parent.thread == reply.thread:  # It is below the reply, so this would make a loop.
         return False
     _save(db, replace(reply, in_reply_to=parent.id, thread=parent.thread))
     _move(db, reply.id, parent.thread)

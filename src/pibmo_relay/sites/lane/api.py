@@ -35,7 +35,7 @@ _STATUSES = {
 
 
 @dataclass(frozen=True)
-class Waiting:
+class ListedPayload:
     """A payload that is not yet processed. The server names its lane by the raw token."""
 
     token: str = field(repr=False)
@@ -65,13 +65,13 @@ class LaneApi:
         if (await self._post("configure", body, keys)).get("status") != "configured":
             raise self._failure("the server did not confirm the change")
 
-    async def waiting(self, enum_key: str) -> list[Waiting]:
+    async def waiting(self, enum_key: str) -> list[ListedPayload]:
         """Every page of the listing, oldest first."""
-        found: list[Waiting] = []
+        found: list[ListedPayload] = []
         while True:
             after = {"after_file_id": found[-1].file_id} if found else {}
             reply = await self._ask("list", {"limit": _PAGE, **after}, enum_key)
-            page = [Waiting(*row) for row in self._rows(reply, "entries", "inbox", "file_id")]
+            page = [ListedPayload(*row) for row in self._rows(reply, "entries", "inbox", "file_id")]
             if not all(_FILE_ID.fullmatch(entry.file_id) for entry in page):
                 raise self._failure("the server listed a malformed file id")
             if found and page and page[-1].file_id <= found[-1].file_id:

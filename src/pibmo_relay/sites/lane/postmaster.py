@@ -41,7 +41,7 @@ class Collector:
     clone: Clone
     postmaster: Postmaster
     forward: list[tuple[Letter, str]] = field(default_factory=list)
-    _unfinished: list[api.Waiting] = field(default_factory=list)
+    _unfinished: list[api.ListedPayload] = field(default_factory=list)
 
     async def collect(self) -> None:
         """Deliver our own letters to the store, quarantine bad payloads, and gather the rest."""
@@ -86,7 +86,7 @@ class Collector:
         for file_id, letter in letters.items():
             if others := [(letter, to) for to in letter.to if to not in ours]:
                 self.forward += others
-                self._unfinished.append(api.Waiting(token, file_id))
+                self._unfinished.append(api.ListedPayload(token, file_id))
                 done.remove(file_id)
         return done
 
@@ -118,7 +118,7 @@ class Collector:
         return letter
 
 
-def _by_lane(entries: Iterable[api.Waiting]) -> dict[str, list[str]]:
+def _by_lane(entries: Iterable[api.ListedPayload]) -> dict[str, list[str]]:
     lanes: dict[str, list[str]] = {}
     for entry in entries:
         lanes.setdefault(entry.token, []).append(entry.file_id)

@@ -53,7 +53,7 @@ async def preview(exchange: Exchange, route: LaneRoute, folder: Path) -> dict[st
 
 async def _admitted(exchange: Exchange, route: LaneRoute) -> list[Outgoing]:
     backlog = await exchange.replica.query(
-        lambda q: outgoing.backlog(q, exchange.site, exchange.secrets, singly=True)
+        lambda q: outgoing.backlog(q, exchange.site, exchange.secrets, by_lane=True)
     )
     exchange.problems += backlog.held_back
     letters = []

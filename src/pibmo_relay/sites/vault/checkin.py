@@ -94,5 +94,5 @@ async def _round(
 def _plan_sending(
     edits: folders.VaultEdits, q: Queries, exchange: Exchange
 ) -> tuple[Backlog, list[Fact]]:
-    backlog = outgoing.backlog(q, exchange.site, exchange.secrets, singly=False)
+    backlog = outgoing.backlog(q, exchange.site, exchange.secrets, by_lane=False)
     return backlog, plan.post(edits, backlog.ready) + plan.follow_up(edits, q, exchange.site)
