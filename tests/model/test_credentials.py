@@ -64,6 +64,7 @@ def test_a_credential_is_found_wherever_it_stands(secret, kind):
         f'if line == "{BEGIN}":\n    raise UnsupportedAlgorithmException',
         f"{BEGIN}\n...\n-----END OPENSSH PRIVATE KEY-----\n{some(64)}",
         "AKIAIOSFODNN7" + "EXAMPLE",
+        f"{BEGIN}\\n{some(59)}...{some(7)}\\n",
         f"ghp_{'x' * 36} or sk-ant-your-api-key-goes-in-this-place or ghp_{'0' * 36}",
         "Authorization: Bearer YOUR_OAUTH2_ACCESS_TOKEN_HERE",
         "postgres://app:password123@db/app and https://me:${TOKEN_2}@example.test",

@@ -1,3 +1,4 @@
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -97,6 +98,37 @@ def test_what_is_not_shown_is_named_and_the_original_is_kept(team, home, data, r
     assert remark in found.body
     team.lead.cli("site", "original", found.id[:8], "--out", "saved.eml", "--offline")
     assert (home / "saved.eml").read_bytes() == data
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_a_reply_joins_its_parent_whenever_that_comes(team, order):
+    asked = team.lead.send(PEER, type="request").message
+    links = [message_id(asked), "<n0@example.test>", "<n1@example.test>"]
+    letters = [letter(f"N{n}", In_Reply_To=link) for n, link in enumerate(links)]
+    ids = [eml.parse(data).id for data in letters]
+    for n in order:
+        receive(team.lead, letters[n])
+        if n == 2:
+            thanks = team.lead.do("reply", ids[2], body="Thanks.").id
+    team.lead.do("flush")
+    chain = [asked.id, *ids, thanks]
+    for member in (team.lead, team.analyst):
+        thread = member.do("thread", thanks)
+        assert [(m.id, m.in_reply_to) for m in thread] == list(
+            zip(chain, [None, *chain[:-1]], strict=True)
+        )
+        assert {m.thread for m in thread} == {asked.id}
+
+
+def test_letters_that_name_each_other_as_parent_make_no_loop(team):
+    one, two = (
+        letter("A", In_Reply_To="<b@example.test>"),
+        letter("B", In_Reply_To="<a@example.test>"),
+    )
+    receive(team.lead, one)
+    receive(team.lead, two)
+    thread = team.lead.do("thread", eml.parse(one).id)
+    assert [m.in_reply_to for m in thread] == [None, thread[0].id]
 
 
 def attached(member, message):

@@ -44,13 +44,13 @@ _SHAPES = (
         rb":(?<=([0-9a-f]{64}):)(?<![A-Za-z0-9]{65}:)(?<!sgit_public_read_.{65})"
         rb"(?![0-9]{8})[a-z0-9]{8}(?![\w/-]|\.\w)",
     ),
-    # Code and manuals often name the first line of a key, so the key itself must follow.
+    # Code and manuals often name the first line of a key, or cut a key short with dots.
     _Shape(
         "a private key",
         b"PRIVATE KEY",
         rb"BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
         rb"(?:(?:\s|\\[nr]){0,8}|(?s:(?!-----END).){0,300}?(?=[A-Za-z0-9+/]{60}))"
-        rb"([A-Za-z0-9+/]{20})",
+        rb"(?![A-Za-z0-9+/]{0,76}\.\.\.)([A-Za-z0-9+/]{20})",
     ),
     _token("a private key", b"AGE-SECRET-KEY-1", rb"\w{50}"),
     _token("a GitHub token", b"gh", rb"[pousr]_[A-Za-z0-9]{30,40}"),
