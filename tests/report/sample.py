@@ -8,10 +8,12 @@ from pathlib import Path
 
 from pibmo_relay.app.report import briefing
 from pibmo_relay.mailbox.views import open_mailbox
+from pibmo_relay.model.leases import Candidate, Claim
 from pibmo_relay.model.message import Attachment, Message
 from pibmo_relay.report.page import render
 from pibmo_relay.store.adopt import open_store
 from pibmo_relay.store.changes import OpenGate
+from pibmo_relay.store.leases import judge
 from tests.support import Team, roster_of
 
 NOW = datetime(2027, 1, 14, 8, 30, tzinfo=UTC)
@@ -71,8 +73,8 @@ class Past:
         )
         return self._tx.add_message(message, attached=[*files.values()])
 
-    def ask(self, *args, **fields):
-        return self.send(*args, type="request", **fields)
+    def ask(self, *args, expects="each", **fields):
+        return self.send(*args, type="request", expects=expects, **fields)
 
     def reply(self, hours_ago, sender, parent, body="Done.", type="report", **fields):
         if sender in parent.recipients and sender != PEER:
@@ -81,6 +83,21 @@ class Past:
         return self.send(
             hours_ago, sender, parent.sender, subject, body, parent=parent, type=type, **fields
         )
+
+    def lease(self, hours_ago, holder, task=None, *, paths=(), reason=""):
+        """Grant a task or some paths for an hour."""
+        now = NOW - timedelta(hours=hours_ago)
+        claim = Claim(
+            kind="take" if task else "reserve",
+            role=holder,
+            nonce=f"{self._rng.getrandbits(128):032x}",
+            deadline=now,
+            seconds=3600,
+            tasks=(Candidate(task.id, self._tx.locate(task.id), task.sender),) if task else (),
+            paths=paths,
+            reason=reason,
+        )
+        assert not judge(self._tx, [claim], now)[claim.nonce].refusal
 
     def mark(self, hours_ago, owner, message, fact="read"):
         volume = self._tx.locate(message.id)

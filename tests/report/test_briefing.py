@@ -53,6 +53,42 @@ def test_a_request_waits_on_each_addressee_who_has_not_replied(lead):
     assert (seen.requests, seen.requests_total, seen.debtors) == ([], 0, [])
 
 
+def test_an_ack_leaves_a_request_open_and_cancelling_closes_it(lead):
+    with Past(lead) as past:
+        asked = past.ask(3, "lead", "backend", "Ready?")
+        past.reply(2, "backend", asked, type="ack")
+    assert [row.state for row in briefing_of(lead).requests] == ["open"]
+
+    with Past(lead, seed=8) as past:
+        past.send(1, "lead", "backend", "Never mind", parent=asked, type="cancel")
+    seen = briefing_of(lead)
+    assert (seen.requests, seen.debtors, seen.open_total) == ([], [], 0)
+    assert {excerpt.progress.state for excerpt in seen.excerpts} == {"cancelled", None}
+
+
+def test_a_task_is_owed_by_its_holder_alone_while_the_lease_lasts(lead):
+    with Past(lead) as past:
+        taken, lapsed, done, _ = (
+            past.ask(9 - n, "lead", "backend frontend", subject, expects="any")
+            for n, subject in enumerate(("Taken", "Lapsed", "Done", "Free"))
+        )
+        past.lease(1.01, "frontend", lapsed)
+        past.lease(1.01, "frontend", paths=("old.py",))
+        past.lease(0.5, "backend", taken)
+        past.lease(0.5, "backend", paths=("src/cart",))
+        past.lease(0.5, "frontend", done)
+        past.reply(0.1, "frontend", done)
+    seen = briefing_of(lead)
+    assert [(row.message.subject, row.state) for row in seen.tasks] == [
+        ("Taken", "taken"),
+        ("Lapsed", "free"),
+        ("Free", "free"),
+    ]
+    assert [(row.owes, row.awaits) for row in seen.members[:3]] == [(0, 3), (1, 0), (0, 0)]
+    assert [lease.paths for lease in seen.reservations] == [("src/cart",)]
+    assert (seen.requests, seen.requests_total, seen.open_total) == ([], 0, 3)
+
+
 def test_activity_is_sending_or_reading(lead):
     with Past(lead) as past:
         past.mark(2, "backend", past.send(5, "lead", "backend frontend", "News"))

@@ -145,6 +145,28 @@ def test_a_thread_has_the_priority_of_its_most_urgent_message(lead):
     assert "urgent Deploy" in words(summary)
 
 
+def test_tasks_reservations_and_requests_that_ended_badly(tmp_path):
+    roster = roster_of("lead", "backend", "frontend", {"role": "gone", "status": "retired"})
+    lead = Team(tmp_path, roster).lead
+    with Past(lead) as past:
+        past.ask(5, "lead", "backend frontend", "Port it", expects="any")
+        past.lease(0.25, "backend", past.ask(4, "lead", "backend frontend", "Fix", expects="any"))
+        past.lease(0.5, "frontend", paths=("<a>.py", "docs"), reason="<i>Renaming")
+        past.ask(3, "lead", "gone", "Still there?")
+        withdrawn = past.ask(2, "lead", "backend", "Deploy")
+        past.send(1, "lead", "backend", "Stop", "Too late.", parent=withdrawn, type="cancel")
+    page = words(render(briefing_of(lead)))
+    for said in (
+        "Tasks 1 taken, 1 free",
+        "Port it lead offers it to backend , frontend free",
+        "Fix lead waits on backend taken, 45 min left",
+        "&lt;a&gt;.py docs frontend 30 min left &lt;i&gt;Renaming",
+        "Still there? lead waits on gone undeliverable",
+        "Deploy Too late. cancelled",
+    ):
+        assert said in page
+
+
 def test_attachments_are_listed_and_never_shown(lead):
     with Past(lead) as past:
         files = {"<b>.log": b"contents" * 256, "empty": b""}

@@ -24,7 +24,7 @@ def briefing_page(mailbox: Mailbox, since: datetime | None = None) -> BriefingPa
     from pibmo_relay.report.page import render
 
     found = briefing(mailbox, since, mailbox.store.clock().astimezone())
-    return BriefingPage(render(found), found.requests_total)
+    return BriefingPage(render(found), found.open_total)
 
 
 def briefing(mailbox: Mailbox, since: datetime | None, now: datetime) -> "Briefing":
@@ -37,6 +37,7 @@ def briefing(mailbox: Mailbox, since: datetime | None, now: datetime) -> "Briefi
         fetched=state.fetched,
         pending=state.pending,
         queued=state.queued,
+        held_back={},
         receipts=lambda q, message: receipts(mailbox, q, message).receipts,
     )
     return mailbox.index.query(lambda q: gather(q, clone, since, now))

@@ -1,34 +1,36 @@
 """The whole team's mail at one moment, cut down to what fits on the briefing page."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
-from functools import cache
+from datetime import datetime
+from functools import cache, partial
 from itertools import chain, islice, zip_longest
-from math import ceil
 from typing import Protocol, TypeVar
 
 from pibmo_relay.model.layout import is_peer
+from pibmo_relay.model.leases import Lease
 from pibmo_relay.model.message import Header, Message
 from pibmo_relay.model.message_ids import message_id
+from pibmo_relay.model.requests import is_task
 from pibmo_relay.model.roster import Member, Roster
+from pibmo_relay.report.traffic import Traffic, traffic
 from pibmo_relay.store import overview
+from pibmo_relay.store.leases import on_record
+from pibmo_relay.store.open_requests import is_open, open_tasks, standing
 from pibmo_relay.store.queries import Queries
 
 H = TypeVar("H", bound=Header)
 
 MAX_MESSAGES = 1000
 MAX_REQUESTS = 100
+MAX_TASKS = 50
+MAX_HELD_BACK = 50
 MAX_THREAD = 40
 MAX_RECIPIENTS = 100
 MAX_BODY_SHOWN = 12_000
 # Of all bodies together, in characters. It bounds the time that rendering takes.
 MAX_TEXT = 1_500_000
-
-_CHART_SPAN = timedelta(days=14)
-_MAX_BARS = 48
-_HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
 
 
 class RecipientState(Protocol):
@@ -45,22 +47,31 @@ class CloneView:
     """What the index cannot tell: this clone's backlog, and how mail travels from it.
 
     `fetched` is an age in seconds. `pending` counts all unpushed changes, and `queued` lists
-    the newest messages among them.
+    the newest messages among them. `held_back` has the host's reason for each change that it
+    declined, by a message's id or a file's name.
     """
 
     upstream: str | None
     fetched: float | None
     pending: int
     queued: Sequence[Header]
+    held_back: Mapping[str, str]
     receipts: Callable[[Queries, Header], Sequence[RecipientState]]
 
 
 @dataclass(frozen=True)
-class RequestRow:
-    """An open request, with the states of those who have not answered it."""
+class MessageState:
+    """A message, with at most `MAX_RECIPIENTS` of its recipients, and how far it has got.
+
+    A request's `state` is open, free, taken, undeliverable, answered or cancelled. `waiting_on`
+    has those who may still answer it, which for a taken task is the holder of its `lease`.
+    """
 
     message: Header
+    receipts: Sequence[RecipientState]
+    state: str | None
     waiting_on: list[RecipientState]
+    lease: Lease | None
 
 
 @dataclass(frozen=True)
@@ -95,20 +106,10 @@ class Excerpt:
     message: Message
     position: int
     thread_size: int
-    receipts: Sequence[RecipientState]
-    waiting_on: list[RecipientState]
+    progress: MessageState
     body_cut: int
     recipients_cut: int
     origin: str | None
-
-
-@dataclass(frozen=True)
-class Traffic:
-    """How many messages were sent in each `step` from `start`."""
-
-    start: datetime
-    step: timedelta
-    counts: list[int]
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,7 @@ class Briefing:
     """What the page shows. Nothing in it depends on what anyone has archived.
 
     `since` bounds what is listed, but no count of requests. `excerpts` has the most needed first.
+    `open_total` counts requests and tasks, and `requests_total` only the former.
     `total` counts the store's messages, and `total_since` those from `since` on.
     """
 
@@ -124,9 +126,15 @@ class Briefing:
     roster: Roster
     clone: CloneView
     debtors: list[Debtor]
-    requests: list[RequestRow]
+    open_total: int
+    requests: list[MessageState]
     requests_total: int
     requests_since: int
+    tasks: list[MessageState]
+    tasks_free: int
+    tasks_taken: int
+    reservations: list[Lease]
+    unpushed: list[Header]
     members: list[MemberRow]
     traffic: Traffic
     excerpts: list[Excerpt]
@@ -136,9 +144,16 @@ class Briefing:
 
 def gather(q: Queries, clone: CloneView, since: datetime | None, now: datetime) -> Briefing:
     """Read the index. Times are shown in the zone of `now`."""
-    debts = overview.debts(q)
-    awaits = overview.awaited(q, None)
-    requests = overview.open_requests(q, since, MAX_REQUESTS)
+    leases = [lease for lease in on_record(q.snapshot) if lease.until > now]
+    held = {one.task.id: one for one in leases if one.task and is_open(q, one.task.id)}
+    state_of = partial(_message_state, q, clone, held)
+    debts = overview.debts(q, {task: lease.holder for task, lease in held.items()})
+    awaits = overview.awaited(q)
+    requests, requests_since = overview.oldest_requests(q, since, MAX_REQUESTS)
+    free, tasks_free = open_tasks(q, MAX_TASKS, without=[*held])
+    tasks = [*map(q.find, islice(held, MAX_TASKS)), *free]
+    declined = filter(None, map(q.message, islice(clone.held_back, MAX_HELD_BACK)))
+    unpushed = [*{message.id: message for message in (*declined, *clone.queued)}.values()]
     recent = overview.recent_threads(q, since, MAX_MESSAGES)
     return Briefing(
         now=now,
@@ -146,23 +161,40 @@ def gather(q: Queries, clone: CloneView, since: datetime | None, now: datetime) 
         roster=q.snapshot.roster,
         clone=clone,
         debtors=_debtors(debts),
-        requests=[
-            RequestRow(message, _waiting_on(message, clone.receipts(q, message)))
-            for message in map(_fewer_recipients, requests)
-        ],
-        requests_total=awaits.total(),
-        requests_since=overview.awaited(q, since).total(),
+        open_total=awaits.total(),
+        requests=[*map(state_of, requests)],
+        requests_total=awaits.total() - tasks_free - len(held),
+        requests_since=requests_since,
+        tasks=[*map(state_of, tasks)],
+        tasks_free=tasks_free,
+        tasks_taken=len(held),
+        reservations=[lease for lease in leases if lease.paths],
+        unpushed=unpushed,
         members=_members(q, debts, awaits),
-        traffic=_traffic(q, since, now),
-        excerpts=list(_excerpts(q, clone, [*requests, *clone.queued], recent)),
+        traffic=traffic(q, since, now),
+        excerpts=[*_excerpts(q, state_of, [*requests, *tasks, *unpushed], recent)],
         total=overview.count_between(q, None),
         total_since=overview.count_between(q, since),
     )
 
 
-def _waiting_on(message: Header, found: Sequence[RecipientState]) -> list[RecipientState]:
-    asked = set(message.to) - {message.sender} if message.type == "request" else set()
-    return [r for r in found if r.recipient in asked and r.state != "answered"]
+def _message_state(
+    q: Queries, clone: CloneView, held: Mapping[str, Lease], whole: Header
+) -> MessageState:
+    message, lease = _fewer_recipients(whole), held.get(whole.id)
+    receipts = clone.receipts(q, message)
+    if not (request := standing(q, whole)):
+        return MessageState(message, receipts, None, [], None)
+    awaited = {lease.holder} if lease else {*request.awaited}
+    if not awaited:
+        state = request.state
+    elif awaited <= {*request.undeliverable(q.snapshot.roster)}:
+        state = "undeliverable"
+    else:
+        state = "taken" if lease else "free" if is_task(whole) else "open"
+    return MessageState(
+        message, receipts, state, [r for r in receipts if r.recipient in awaited], lease
+    )
 
 
 def _debtors(debts: list[overview.Debt]) -> list[Debtor]:
@@ -179,7 +211,7 @@ def _members(q: Queries, debts: list[overview.Debt], awaits: Counter[str]) -> li
     owes: Counter[str] = Counter()
     for debt in debts:
         owes[debt.asked] += debt.requests
-    sent, read = overview.last_sent(q), overview.last_read(q)
+    sent, read = overview.last_sent(q), q.last_read()
     return [
         MemberRow(
             member,
@@ -192,20 +224,11 @@ def _members(q: Queries, debts: list[overview.Debt], awaits: Counter[str]) -> li
     ]
 
 
-def _traffic(q: Queries, since: datetime | None, now: datetime) -> Traffic:
-    start = max(since or now - _CHART_SPAN, overview.first_date(q) or now)
-    start = min(start, now - 12 * _HOUR).astimezone(now.tzinfo)
-    start, step = start.replace(minute=0, second=0, microsecond=0), _HOUR
-    if now - start >= _MAX_BARS * _HOUR:
-        start = start.replace(hour=0)
-        step = _DAY * ceil((now - start) / _DAY / _MAX_BARS)
-    edges = [start + n * step for n in range((now - start) // step + 1)]
-    counts = [overview.count_between(q, max(at, since or at), at + step) for at in edges]
-    return Traffic(start, step, counts)
-
-
 def _excerpts(
-    q: Queries, clone: CloneView, listed: Sequence[Header], recent: list[str]
+    q: Queries,
+    state_of: Callable[[Header], MessageState],
+    listed: Sequence[Header],
+    recent: list[str],
 ) -> Iterator[Excerpt]:
     """The `listed` messages, then their threads and the `recent` ones, while the bounds allow."""
     ids_in = cache(q.thread)
@@ -225,20 +248,18 @@ def _excerpts(
             return
         if one not in taken and (whole := q.message(one)):
             taken.add(one)
-            excerpt = _excerpt(q, clone, whole, ids_in(whole.thread))
+            excerpt = _excerpt(whole, state_of(whole), ids_in(whole.thread))
             text += len(excerpt.message.body)
             yield excerpt
 
 
-def _excerpt(q: Queries, clone: CloneView, whole: Message, thread: list[str]) -> Excerpt:
+def _excerpt(whole: Message, progress: MessageState, thread: list[str]) -> Excerpt:
     message = replace(_fewer_recipients(whole), body=whole.body[:MAX_BODY_SHOWN])
-    receipts = clone.receipts(q, message)
     return Excerpt(
         message,
         position=thread.index(message.id),
         thread_size=len(thread),
-        receipts=receipts,
-        waiting_on=_waiting_on(message, receipts),
+        progress=progress,
         body_cut=len(whole.body) - len(message.body),
         recipients_cut=len(whole.recipients) - len(message.recipients),
         origin=message_id(message) if is_peer(message.sender) else None,

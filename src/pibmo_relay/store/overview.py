@@ -1,14 +1,14 @@
 """What the briefing page asks of the index: questions about the whole team, not one member."""
 
+import json
 from collections import Counter
+from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from pibmo_relay.model.layout import parse_date, parse_stamp
+from pibmo_relay.model.layout import parse_date
 from pibmo_relay.model.message import Header, decode_header, format_date
 from pibmo_relay.store.queries import Queries
-
-_OPEN = "boxes b CROSS JOIN messages m ON m.n = b.n AND b.folder = 'waiting' AND b.date >= ?"
 
 
 class Debt(NamedTuple):
@@ -20,40 +20,38 @@ class Debt(NamedTuple):
     oldest: datetime
 
 
-def debts(q: Queries) -> list[Debt]:
-    """Who is waiting on whom, longest first."""
+def debts(q: Queries, holders: Mapping[str, str]) -> list[Debt]:
+    """Who is waiting on whom, longest first. A task is owed by its entry in `holders`, if any."""
     rows = q.db.execute(
-        f"""SELECT asked.value, m.sender, count(*), min(m.date)
-        FROM {_OPEN} CROSS JOIN json_each(m."to") asked
-        WHERE asked.value != m.sender AND NOT EXISTS (
-            SELECT 1 FROM messages r WHERE r.parent = m.id AND r.sender = asked.value)
+        """SELECT asked, asker, count(*), min(date) FROM owed
+        WHERE NOT task OR (id, asked) IN (SELECT key, value FROM json_each(?))
         GROUP BY 1, 2 ORDER BY 4, 1, 2""",
-        [""],
+        [json.dumps(holders)],
     )
     return [Debt(asked, asker, total, parse_date(date)) for asked, asker, total, date in rows]
 
 
-def open_requests(q: Queries, since: datetime | None, limit: int) -> list[Header]:
-    """Everyone's oldest unanswered requests."""
-    query = f"SELECT head FROM {_OPEN} ORDER BY b.date LIMIT ?"
-    return [decode_header(head) for (head,) in q.db.execute(query, [_bound(since, ""), limit])]
+def oldest_requests(q: Queries, since: datetime | None, limit: int) -> tuple[list[Header], int]:
+    """Everyone's oldest open requests from `since` on, without the tasks, and their number."""
+    found = "SELECT DISTINCT date, id FROM owed WHERE NOT task AND date >= :since"
+    values = {"since": _bound(since, ""), "limit": limit}
+    (total,) = q.db.execute(f"SELECT count(*) FROM ({found})", values).fetchone()
+    rows = q.db.execute(
+        f"""SELECT head FROM ({found} ORDER BY 1, 2 LIMIT :limit) o
+        CROSS JOIN messages USING (id) ORDER BY o.date, id""",
+        values,
+    )
+    return [decode_header(head) for (head,) in rows], total
 
 
-def awaited(q: Queries, since: datetime | None) -> Counter[str]:
-    """How many open requests each sender has."""
-    query = "SELECT owner, count(*) FROM boxes WHERE folder = 'waiting' AND date >= ? GROUP BY 1"
-    return Counter(dict(q.db.execute(query, [_bound(since, "")]).fetchall()))
+def awaited(q: Queries) -> Counter[str]:
+    """How many open requests and tasks each sender has."""
+    return Counter(dict(q.db.execute("SELECT asker, count(DISTINCT id) FROM owed GROUP BY 1")))
 
 
 def last_sent(q: Queries) -> dict[str, datetime]:
     rows = q.db.execute("SELECT sender, max(date) FROM messages GROUP BY sender")
     return {sender: parse_date(date) for sender, date in rows}
-
-
-def last_read(q: Queries) -> dict[str, datetime]:
-    """When each role last read something. The time of an archiving would give it away."""
-    rows = q.db.execute("SELECT owner, max(stamp) FROM facts WHERE name = 'read' GROUP BY owner")
-    return {owner: date for owner, stamp in rows if (date := parse_stamp(stamp))}
 
 
 def first_date(q: Queries) -> datetime | None:

@@ -6,7 +6,7 @@ const byId = (id) => document.getElementById(id);
 const form = byId("filters");
 const fields = form.elements;
 const threads = all(".thread");
-const requests = all(".requests > [data-type]");
+const requests = all(".rows > [data-type]");
 
 const FILTERS = ["text", "member", "site", "type"];
 
@@ -51,8 +51,6 @@ function filter() {
 
   const left = (items) => items.filter((item) => !item.hidden).length;
   const active = Boolean(words.length || member || site || type);
-  document.querySelector(".requests > .empty").hidden = left(requests) > 0;
-  document.querySelector(".threads .empty").hidden = left(threads) > 0;
   byId("clear").hidden = !active;
   byId("tally").value = active
     ? `${left(requests)} of ${requests.length} requests, ${left(threads)} of ${threads.length} threads`
@@ -63,10 +61,13 @@ function filter() {
     site && (site === "." ? "this site" : `site ${site}`),
     type && `type ${type}`,
   ].filter(Boolean);
-  all(".filtered").forEach((label, n) => {
+  for (const label of all(".filtered")) {
+    const section = label.closest("section");
+    const shown = left(all("li[data-type], .thread", section));
     label.hidden = !active;
-    label.textContent = `${left([requests, threads][n])} shown, filtered by ${chosen.join(", ")}`;
-  });
+    label.textContent = `${shown} shown, filtered by ${chosen.join(", ")}`;
+    section.querySelector(".empty").hidden = shown > 0;
+  }
   byId("everything")?.toggleAttribute("hidden", active);
   for (const button of all("[data-member]")) {
     button.setAttribute("aria-pressed", button.dataset.member === member);
