@@ -1,12 +1,16 @@
+import shlex
 import subprocess
 import sys
+import tomllib
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 import trio
 
 import pibmo_relay
 from pibmo_relay import Draft, RelayError, open_relay
+from pibmo_relay.model.errors import EXTRAS, install_advice
 
 
 def test_the_public_names_are_these():
@@ -18,6 +22,13 @@ def test_the_public_names_are_these():
     }
     for name in pibmo_relay.__all__:
         assert getattr(pibmo_relay, name).__doc__
+
+
+@pytest.mark.parametrize("extra", EXTRAS)
+def test_the_advice_for_an_extra_names_what_the_extra_holds(extra):
+    project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())
+    needed = project["project"]["optional-dependencies"][extra]
+    assert shlex.split(install_advice(extra))[-len(needed) :] == needed
 
 
 def test_the_version_is_the_distributions():

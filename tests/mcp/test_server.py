@@ -2,20 +2,26 @@
 
 import json
 import os
+import signal
+import subprocess
 from contextlib import asynccontextmanager
 from typing import get_args
 
 import pytest
 import trio
+import trio.testing
 from mcp import Client, StdioServerParameters
 
 from pibmo_relay import Draft
+from pibmo_relay.app import flushing
 from pibmo_relay.mailbox.views import FOLDERS
 from pibmo_relay.mcp import tools
 from pibmo_relay.mcp.server import open_server
 from pibmo_relay.model.message import PRIORITIES, TYPES
+from pibmo_relay.store.changes import OpenGate
+from pibmo_relay.store.locks import FileLock
 from tests.install.project import Project
-from tests.support import cli
+from tests.support import BIN, cli, git
 
 HOST_LIMIT = 25_000
 
@@ -58,7 +64,8 @@ async def test_the_registered_command_serves_stdio_as_a_role_that_stays_fixed(tm
 
     async with Client(server, mode=mode) as client:
         listed = (await client.list_tools()).tools
-        assert len(listed) <= 8
+        assert len(listed) <= 11
+        assert sum(len(tool.model_dump_json(exclude_none=True)) for tool in listed) <= 8000
         assert all(
             tool.description and "role" not in tool.input_schema["properties"] for tool in listed
         )
@@ -170,6 +177,12 @@ async def test_a_refusal_is_an_error_result_and_the_server_goes_on(lead):
             ("unknown_recipient", "send", {"to": ["analsyt"], "subject": "s", "body": "b"}),
             ("empty_body", "send", {"to": ["analyst"], "subject": "s"}),
             ("usage", "send", {"to": ["analyst"], "subject": "s", "broadcast": True}),
+            ("usage", "send", {"to": "analyst", "subject": "s", "body": "b", "ccc": "builder"}),
+            ("usage", "send", {"to": "analyst", "subject": "s", "body": "b", "wait": True}),
+            ("usage", "send", {"to": "analyst", "subject": "s", "body": "b", "allow_secret": True}),
+            ("usage", "send", {"to": "analyst", "body": "b"}),
+            ("usage", "list", {"limit": 0}),
+            ("usage", "lsit", {}),
             ("not_found", "read", {"id": "abc"}),
             ("bad_date", "search", {"words": "x", "since": "yesterday"}),
         ]:
@@ -182,4 +195,114 @@ async def test_a_lost_remote_shows_in_the_results(team):
         team.remote.rename(team.root / "moved")
         sent = await call("send", to=["analyst"], subject="s", body="b")
         assert (sent["delivery"], bool(sent["reason"])) == ("queued", True)
-        assert "Could not fetch" in (await call("list"))["notices"][0]
+        results = []
+
+        async def look():
+            results.append(await call("list"))
+
+        async with trio.open_nursery() as nursery:
+            for _ in range(3):
+                nursery.start_soon(look)
+    assert [r["notices"] for r in results] == [[r["stale"]] for r in results]
+
+
+@pytest.mark.parametrize("to", ["analyst", ["analyst"], '["analyst"]'])
+async def test_one_recipient_needs_no_list(lead, to):
+    async with connected(lead) as call:
+        assert (await call("send", to=to, subject="s", body="b"))["to"] == ["analyst"]
+
+
+async def test_a_long_message_blocks_no_other(lead, analyst):
+    long = lead.send(body="x" * 50_000, priority="urgent").id
+    ids = [lead.send(priority=priority).id for priority in ("low", "high")]
+    async with connected(analyst) as call:
+        read = await call("read")
+    assert [message["id"] for message in read["messages"]] == ids[::-1]
+    assert (read["more"], read["remaining"], read["too_long"][0]["id"]) == (True, 1, long)
+
+
+async def test_a_cancelled_read_marks_nothing(lead, analyst, monkeypatch):
+    sent = lead.send().id
+    waiting = trio.Event()
+    async with open_server(analyst.store, "analyst") as server:
+        commit = server.relay.replica.commit
+
+        async def announced(plan):
+            waiting.set()
+            return await commit(plan)
+
+        monkeypatch.setattr(server.relay.replica, "commit", announced)
+        with FileLock(analyst.store / ".git/relay/commit.lock").held(5):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(server.call_tool, "read", {"id": sent})
+                await waiting.wait()
+                await trio.testing.wait_all_tasks_blocked()
+                nursery.cancel_scope.cancel()
+    assert analyst.inbox(unread=True) == [sent]
+
+
+async def test_a_question_and_its_answer_cost_three_pushes(team):
+    members, log = (team.lead, team.analyst), team.root / "pushes"
+    team.hook("post-receive", f"echo >> '{log}'")
+    async with connected(members[0]) as lead, connected(members[1]) as analyst:
+        asked = await lead("send", to="analyst", subject="Ready?", body="b", type="request")
+        await analyst("read")
+        answer = await analyst("reply", id=asked["id"], body="Yes.")
+        await lead("read", id=answer["id"])
+        assert log.read_text().count("\n") == 2
+    assert log.read_text().count("\n") == 3
+    assert team.analyst.do("track", answer["id"]).receipts[0].state == "read"
+
+
+async def test_a_running_server_delivers_its_queue(team, monkeypatch):
+    monkeypatch.setattr(flushing, "_LOOK_EVERY", 0.02)
+    monkeypatch.setattr(flushing, "_LINGER", 0)
+    sent = team.lead.send(queue=True)
+    async with connected(team.lead):
+        with trio.fail_after(60):
+            while team.mail() != [sent.id]:
+                await trio.sleep(0.05)
+
+
+def test_a_server_that_is_told_to_stop_pushes_first(team):
+    sent = team.lead.send(queue=True)
+    command = [BIN / "pibmo-relay", "--store", team.lead.store, "--role", "lead", "mcp"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        server.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        server.stdin.flush()
+        server.stdout.readline()
+        server.terminate()
+        assert server.wait(60) == -signal.SIGTERM
+    assert team.mail() == [sent.id]
+
+
+async def test_files_are_attached_and_saved_only_inside_the_checkout(lead, home, monkeypatch):
+    async with lead.open() as relay:
+        await relay.replica.commit(lambda tx: tx.apply([OpenGate()]))
+    git(home, "init", "app")
+    app = home / "app"
+    (home / "private").write_text("Not for the team.")
+    (app / "out").symlink_to(home)
+    (app / "fix.diff").write_bytes(b"\xff\x00")
+    os.mkfifo(app / "pipe")
+    monkeypatch.chdir(app)
+    mail = {"to": "lead", "subject": "s", "body": "b"}
+    async with connected(lead) as call:
+        for path in (
+            "../private",
+            str(home / "private"),
+            "out/private",
+            ".git/config",
+            "pipe",
+            ".",
+        ):
+            refusal = await call("send", **mail, attach=path, error=True)
+            assert refusal["error"]["code"] in ("bad_path", "bad_file")
+        sent = await call("send", **mail, attach=["fix.diff"])
+        for folder in ("..", "out", "out/new", ".git/hooks", ".claude"):
+            refusal = await call("read", id=sent["id"], save_to=folder, error=True)
+            assert refusal["error"]["code"] == "bad_path"
+        saved = await call("read", id=sent["id"], save_to="mail/in")
+    assert saved["files"][0]["path"] == str(app / "mail/in/fix.diff")
+    assert (app / "mail/in/fix.diff").read_bytes() == b"\xff\x00"
+    assert sorted(os.listdir(home)) == ["app", "private"]

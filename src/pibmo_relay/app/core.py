@@ -1,10 +1,12 @@
 """What all use cases stand on: one replica, one member's view of it, and a call's notices."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from pibmo_relay.app.notices import Notifier, recording
+from pibmo_relay.mailbox import addressed
 from pibmo_relay.mailbox.views import Mailbox
 from pibmo_relay.mailbox.writes import Writer
 from pibmo_relay.model.errors import MAYBE_STALE, RelayError
@@ -83,7 +85,15 @@ class Core:
         failure = None if offline else await self.replica.fetch()
         if failure:
             self._say_stale(failure)
+        elif not offline:
+            await self._review()
         return failure
+
+    async def _review(self, delivered: Sequence[addressed.Addressed] = ()) -> None:
+        """Tell the sender if mail that has reached the branch met another roster there."""
+        if delivered or addressed.remembered(self._mailbox):
+            with suppress(RelayError):  # The mail is committed, so nothing may fail its write now.
+                await self.replica.call(lambda: addressed.review(self._mailbox, delivered))
 
     def _say_stale(self, failure: str) -> None:
         age = self.replica.store.age("fetched")

@@ -1,16 +1,23 @@
 """Delivering what is queued: to the git remote, and beside it over the routes to other sites."""
 
 import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
 
 from pibmo_relay.app.core import Core, use_case
 from pibmo_relay.mailbox.results import Flushed, Rehearsed
+from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.site_results import RouteReport
 from pibmo_relay.store.adopt import adopt_head
 from pibmo_relay.sync.nursery import plain_nursery
-from pibmo_relay.sync.replica import Delivery
+from pibmo_relay.sync.replica import Delivery, Replica
+
+# Seconds. A marker waits this long for a write to share its push, and a failed push for a retry.
+_LINGER = 20.0
+_LOOK_EVERY = 4.0
 
 
 class Flushing(Core):
@@ -43,6 +50,7 @@ class Flushing(Core):
                 routes = await carry(replica, timeout=timeout)
         if routes and delivery.state == "pushed" and (progress := await replica.call(store.queued)):
             delivery = await replica.deliver(progress, timeout)
+        await self._review()
         pending = len(await replica.call(store.queued)) if delivery.state == "queued" else 0
         return Flushed(*delivery, pending + sum(route.pending for route in routes), routes)
 
@@ -54,3 +62,28 @@ class Flushing(Core):
         store = self.replica.store
         pending = await self.replica.call(lambda: len(store.queued()) if store.remotes() else 0)
         return Rehearsed(pending, await dry_run(self.replica, Path(folder)))
+
+
+@asynccontextmanager
+async def delivering(replica: Replica) -> AsyncIterator[None]:
+    """Push whatever stays queued for long during the block, and the rest when it ends."""
+
+    async def push_lingering() -> None:
+        while True:
+            await trio.sleep(_LOOK_EVERY)
+            with suppress(RelayError):  # A store that cannot be read fails the next call too.
+                backlog = await replica.call(replica.store.queued) if replica.has_remote() else []
+                if backlog:
+                    await trio.sleep(_LINGER)
+                    await push_backlog(replica)
+
+    async with plain_nursery() as nursery:
+        nursery.start_soon(push_lingering)
+        yield
+        nursery.cancel_scope.cancel()
+    await push_backlog(replica)
+
+
+async def push_backlog(replica: Replica) -> None:
+    if backlog := await replica.call(replica.store.queued):
+        await replica.deliver(backlog)

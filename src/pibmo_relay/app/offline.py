@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from pibmo_relay.app.notices import Notifier, recording
-from pibmo_relay.locate import find_store
+from pibmo_relay.locate import checkout_root, current_folder, find_store
 from pibmo_relay.mailbox import status as tracking
+from pibmo_relay.mailbox.paging import Page
 from pibmo_relay.mailbox.results import Flushed, Sent, Written
 from pibmo_relay.mailbox.status import Status, Tracked, track
 from pibmo_relay.mailbox.views import DEFAULT_LIMIT, FOLDERS, Listing, Mailbox, Who, open_mailbox
@@ -25,12 +26,14 @@ __all__ = [
     "Flushed",
     "Listing",
     "Mailbox",
+    "Page",
     "Sent",
     "Status",
     "Tracked",
     "Who",
     "Written",
     "has_remote",
+    "own_checkout",
     "status",
     "track",
     "view_offline",
@@ -43,6 +46,12 @@ Location = str | os.PathLike[str] | None
 def has_remote(store: Location) -> bool:
     """Raises RelayError if `store` is not a repository."""
     return bool(Store(Path(find_store(store)), lambda _: None).remotes())
+
+
+def own_checkout() -> Path | None:
+    """The root of the git checkout that this process runs in."""
+    root = checkout_root(current_folder())
+    return Path(root) if root else None
 
 
 def view_offline(

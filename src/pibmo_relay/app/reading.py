@@ -1,8 +1,12 @@
 """Looking at mail, and reading it, which marks it."""
 
 import builtins
-from collections.abc import Sequence
+import json
+import os
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -11,11 +15,20 @@ from pibmo_relay.app.core import Core, use_case
 from pibmo_relay.app.offline import status
 from pibmo_relay.app.report import briefing_page
 from pibmo_relay.app.results import Messages, ReadMessage, Text
+from pibmo_relay.mailbox.paging import PAGE_BYTES, Page, choose_page
 from pibmo_relay.mailbox.status import Status, Tracked, track
 from pibmo_relay.mailbox.views import DEFAULT_LIMIT, Listing, Located, Mailbox, Opened, Who
+from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.message import Message
 from pibmo_relay.store.queries import Filters, Queries
 from pibmo_relay.store.transaction import Transaction
+
+if TYPE_CHECKING:
+    from pibmo_relay.app.attachments import Saved
+
+
+def json_size(message: Message) -> int:
+    return len(json.dumps(message.as_json_with_body())) + len(", ")
 
 
 class Reading(Core):
@@ -48,7 +61,10 @@ class Reading(Core):
         limit: int = DEFAULT_LIMIT,
         offline: bool = False,
     ) -> Listing:
-        """Messages that hold all of `words`, best first. The words are text, never syntax."""
+        """Messages that hold all of `words`, best first. The words are text, never syntax.
+
+        With `filters` no words are needed, and the newest come first.
+        """
         return await self.view(
             lambda m: m.search(words, filters or Filters(), limit), offline=offline
         )
@@ -108,6 +124,47 @@ class Reading(Core):
         failure = await self._refresh(offline)
         opened = await self._look(Mailbox.open_unread)
         return await self._show_and_mark(opened, show, queue=queue or offline or bool(failure))
+
+    @use_case
+    async def read_next(
+        self,
+        *,
+        show: Callback[Message] | None = None,
+        budget: int = PAGE_BYTES,
+        size: Callable[[Message], int] = json_size,
+        offline: bool = False,
+        queue: bool = False,
+    ) -> Page:
+        """As `read_all`, for the most urgent unread mail whose `size`s fit in `budget` bytes."""
+        failure = await self._refresh(offline)
+        opened, page = await self._look(lambda mailbox: choose_page(mailbox, budget, size))
+        await self._show_and_mark(opened, show, queue=queue or offline or bool(failure))
+        return page
+
+    @use_case
+    async def save(
+        self,
+        message_id: str,
+        out: str | os.PathLike[str] = ".",
+        *,
+        within: Path | None = None,
+        offline: bool = False,
+    ) -> "Saved":
+        """Write a message's attachments into the folder `out`. Replaces no file, marks nothing.
+
+        Given `within`, `out` starts at that folder and cannot leave it.
+        """
+        from pibmo_relay.app.attachments import Saved, save_files
+
+        def ask(q: Queries) -> Saved:
+            message = q.find(message_id)
+            if not message.attachments:
+                raise RelayError("no_attachments", f"{message.id} has no attachments.")
+            names = (name for name, _ in message.attachments)
+            files = [(name, q.attachment(message.id, index)) for index, name in enumerate(names)]
+            return Saved(message.id, message.attachments, save_files(files, os.fspath(out), within))
+
+        return await self._knowing_the_latest(lambda: self.replica.query(ask), offline=offline)
 
     async def _show_and_mark(
         self, opened: Sequence[Opened], show: Callback[Message] | None, *, queue: bool

@@ -1,15 +1,22 @@
 """Sending, archiving, purging, and changing the roster."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TypedDict, Unpack
 
+import trio
+
 from pibmo_relay.app.core import Core, use_case
+from pibmo_relay.mailbox.addressed import addressed, remember
 from pibmo_relay.mailbox.results import Changed, Sent, Written
 from pibmo_relay.model.compose import Attach, Draft
-from pibmo_relay.model.message import Message
+from pibmo_relay.model.message import Header, Message
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.store.adopt import check_branch
+from pibmo_relay.store.queries import Queries
 from pibmo_relay.store.transaction import Transaction
+from pibmo_relay.sync.committer import Plan
+from pibmo_relay.sync.replica import Delivery
 
 
 class Content(TypedDict, total=False):
@@ -37,16 +44,26 @@ class Writing(Core):
         **content: Unpack[Content],
     ) -> Sent:
         """Send a message. Its type defaults to `info`."""
-        draft = Draft(to=to, subject=subject, body=body, **content)
+        draft = await _loaded(Draft(to=to, subject=subject, body=body, **content))
         return await self._send(lambda tx: self._writer.send(tx, draft), queue)
 
     @use_case
     async def broadcast(
         self, *, subject: str, body: str = "", queue: bool = False, **content: Unpack[Content]
     ) -> Sent:
-        """Send one message to every other addressable member."""
-        draft = Draft(subject=subject, body=body, **content)
-        return await self._send(lambda tx: self._writer.broadcast(tx, draft), queue)
+        """Send one message to every other addressable member, by the latest roster."""
+        draft = await _loaded(Draft(subject=subject, body=body, **content))
+        if not queue and (failure := await self.replica.fetch()):
+            self._notifier.stale(f"Could not fetch, so a new member may be left out. {failure}")
+
+        def similar(q: Queries) -> list[Header]:
+            sender = draft.sender or self._mailbox.role(q.snapshot.roster)
+            return q.sent_with_subject(sender, subject)
+
+        earlier = await self.replica.query(similar) if draft.key else []
+        return await self._send(
+            lambda tx: self._writer.broadcast(tx, draft, earlier), queue, broadcast=True
+        )
 
     @use_case
     async def reply(
@@ -61,7 +78,7 @@ class Writing(Core):
     ) -> Sent:
         """Answer a message's sender, or `all` on it, and mark it read. The type is `report`."""
         content.setdefault("type", "report")
-        draft = Draft(subject=subject, body=body, **content)
+        draft = await _loaded(Draft(subject=subject, body=body, **content))
         parent, volume = await self._knowing_the_latest(
             lambda: self.replica.query(lambda q: (found := q.find(message_id), q.volume(found.id))),
             offline=queue,
@@ -75,8 +92,10 @@ class Writing(Core):
         self, drafts: Sequence[Draft] | Mapping[int, Draft], *, queue: bool = False
     ) -> Changed:
         """Send all of `drafts` in one commit, or none. An error gives the bad one's number."""
-        numbered = drafts if isinstance(drafts, Mapping) else dict(enumerate(drafts, 1))
+        pairs = drafts.items() if isinstance(drafts, Mapping) else enumerate(drafts, 1)
+        numbered = {number: await _loaded(draft) for number, draft in pairs}
         messages, delivery = await self._write(lambda tx: self._writer.batch(tx, numbered), queue)
+        await self._follow_up(messages, delivery)
         return Changed(*delivery, [message.id for message in messages])
 
     @use_case
@@ -113,6 +132,25 @@ class Writing(Core):
         _, delivery = await self._write(plan, queue)
         return Written(*delivery)
 
-    async def _send(self, plan: Callable[[Transaction], Message], queue: bool) -> Sent:
+    async def _send(self, plan: Plan[Message], queue: bool, *, broadcast: bool = False) -> Sent:
         message, delivery = await self._write(plan, queue)
+        await self._follow_up([message], delivery, broadcast=broadcast)
         return Sent(*delivery, message)
+
+    async def _follow_up(
+        self, messages: Sequence[Header], delivery: Delivery, *, broadcast: bool = False
+    ) -> None:
+        mail = addressed(messages, broadcast=broadcast)
+        if delivery.state == "queued":
+            remember(self._mailbox, mail)
+        elif delivery.state == "pushed" or broadcast:
+            await self._review(mail)
+
+
+async def _loaded(draft: Draft) -> Draft:
+    if not draft.attach:
+        return draft
+    from pibmo_relay.app.attachments import read_files
+
+    files = await trio.to_thread.run_sync(read_files, draft.attach, abandon_on_cancel=True)
+    return replace(draft, attach=files)

@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Iterator, Mapping
+from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
@@ -21,6 +22,7 @@ _COMMANDS = {
     "ask": "writing:ask",
     "list": "reading:list_",
     "read": "reading:read",
+    "save": "reading:save",
     "archive": "reading:archive",
     "thread": "reading:thread",
     "search": "reading:search",
@@ -86,6 +88,7 @@ def run(command: Command, name: str, arguments: list[str]) -> int:
 
 def _run(session: Session, command: Command, name: str, arguments: list[str]) -> int:
     try:
+        _refuse_options_as_values(command, arguments)
         status = command.main(arguments, name, standalone_mode=False, obj=session)
     except RelayError as error:
         session.fail(error)
@@ -103,6 +106,26 @@ def _run(session: Session, command: Command, name: str, arguments: list[str]) ->
         session.fail(RelayError("internal", f"Unexpected {error!r}. With -v it shows where."))
         return 1
     return status if isinstance(status, int) else 0
+
+
+def _refuse_options_as_values(command: Command, arguments: list[str]) -> None:
+    """In `--body $EMPTY --queue`, the parser would take `--queue` for the body."""
+    words = iter(arguments)
+    for word in words:
+        options = [param for param in command.params if isinstance(param, TyperOption)]
+        if word == "--":
+            return
+        if any(word in option.opts and not option.is_flag for option in options):
+            value = next(words, "")
+            flags = {"--help", "-h", *(flag for option in options for flag in option.opts)}
+            if value.partition("=")[0] in flags and " " not in value:
+                raise typer.BadParameter(
+                    f"it has none, since {value} is an option. If that is its value, "
+                    f"write {word}={value}",
+                    param_hint=word,
+                )
+        elif isinstance(command, TyperGroup):
+            command = cast("Command", command.commands.get(word, command))
 
 
 def _usage(session: Session, error: typer.TyperException, arguments: list[str]) -> int:
@@ -130,6 +153,7 @@ class _LazyCommands(Mapping[str, Command]):
         return len(_COMMANDS)
 
 
+@cache
 def _load(name: str, source: str, without: tuple[str, ...] = ()) -> Command:
     module, _, attribute = source.partition(":")
     found = getattr(import_module(f"{__package__}.{module}"), attribute)

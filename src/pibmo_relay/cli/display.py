@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from pibmo_relay.model.message import Header, Message
-from pibmo_relay.model.text import inert, inert_block
+from pibmo_relay.model.text import byte_size, count, inert, inert_block
 
 if TYPE_CHECKING:
-    from pibmo_relay.app.offline import Listing
+    from pibmo_relay.app.offline import Listing, Page
+
+# A body of this many bytes has its size shown in lists.
+_LARGE = 8000
 
 
 def styled(text: str, **style: Any) -> str:
@@ -59,13 +62,33 @@ def listing(found: "Listing", empty: str) -> str:
     """One line for each message, with a star on unread ones, and a count of those left out."""
     lines = []
     rows = columns([summary(item.message) for item in found.messages])
-    for item, row in zip(found.messages, rows, strict=True):
+    for item, cells in zip(found.messages, rows, strict=True):
+        notes = [byte_size(item.size)] if item.size >= _LARGE else []
+        if files := item.message.attachments:
+            notes.append(count(len(files), "attachment"))
+        row = f"{cells}  ({', '.join(notes)})" if notes else cells
         lines.append(f"  {row}" if item.read else styled(f"* {row}", bold=True))
         if item.snippet:
             lines.append(styled(f"      {inert(item.snippet)}", dim=True))
     if left := found.total - len(found.messages):
         lines.append(f"... and {left:,} more. `--limit 0` shows all {found.total:,}.")
     return "\n".join(lines) or empty
+
+
+def rest(page: "Page") -> str:
+    """What a page of unread mail left out."""
+    lines = [f"{count(page.remaining, 'unread message')} left."]
+    if page.remaining > len(page.too_long) and page.messages:
+        lines[0] += " `read` again for the next."
+    if page.too_long:
+        lines.append("Too long to show here, so `read ID` each, or redirect it to a file:")
+    lines += [
+        f"  {message.id}  {message.sender}  {kind(message)}  {byte_size(item.size)}  "
+        + inert(message.subject, 60)
+        for item in page.too_long
+        for message in [item.message]
+    ]
+    return "\n".join(lines)
 
 
 def whole(message: Message, *, quoted: bool = False) -> str:
@@ -82,9 +105,10 @@ def whole(message: Message, *, quoted: bool = False) -> str:
         "reply to": message.in_reply_to,
         "subject": message.subject,
     }
+    files = [("attached", f"{name} ({byte_size(size)})") for name, size in message.attachments]
     lines = [
         styled(f"{inert(name, 80)}:".ljust(9), dim=True) + f" {inert(value)}"
-        for name, value in (*fields.items(), *message.headers)
+        for name, value in (*fields.items(), *files, *message.headers)
         if value
     ]
     body = inert_block(message.body).removesuffix("\n")

@@ -1,6 +1,7 @@
 """`pibmo-relay mcp`."""
 
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -9,7 +10,10 @@ from pibmo_relay.cli.session import current
 from pibmo_relay.model.errors import MAYBE_STALE, RelayError, install_advice
 
 
-def mcp(ctx: typer.Context) -> None:
+def mcp(
+    ctx: typer.Context,
+    check: Annotated[bool, typer.Option("--check", help="Only see that it could start.")] = False,
+) -> None:
     """Serve this member's mail to an agent, over MCP on stdio."""
     from importlib.util import find_spec
 
@@ -23,7 +27,7 @@ def mcp(ctx: typer.Context) -> None:
     try:
         store, role = current(ctx).look(settle, offline=True)
     except RelayError as error:
-        if error.code not in MAYBE_STALE:
+        if check or error.code not in MAYBE_STALE:
             raise
         store, role = current(ctx).look(settle, offline=False)
 
@@ -31,4 +35,5 @@ def mcp(ctx: typer.Context) -> None:
 
     from pibmo_relay.mcp.server import serve
 
-    trio.run(serve, store, role)
+    if not check:
+        trio.run(serve, store, role)

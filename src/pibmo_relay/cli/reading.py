@@ -1,14 +1,16 @@
-"""list, read, archive, thread, search, notify and wait."""
+"""list, read, save, archive, thread, search, notify and wait."""
 
 import json
 import os
+from contextlib import closing
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from pibmo_relay.app.offline import DEFAULT_LIMIT, FOLDERS, Filters
+from pibmo_relay.app.offline import DEFAULT_LIMIT, FOLDERS, Filters, Page
 from pibmo_relay.cli import display
 from pibmo_relay.cli.options import (
     Limit,
@@ -19,8 +21,10 @@ from pibmo_relay.cli.options import (
     WaitTimeout,
     moment,
 )
+from pibmo_relay.cli.outcomes import note_escapes, show_message, written
 from pibmo_relay.cli.session import Session, current
 from pibmo_relay.model.message import DEFAULT_WAIT, Message
+from pibmo_relay.model.text import inert, inert_block
 
 _FOLDER = typer.Option(metavar="NAME", help=", ".join(FOLDERS), autocompletion=lambda: FOLDERS)
 
@@ -41,44 +45,89 @@ def list_(
 
 def read(
     ctx: typer.Context,
-    message_id: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="A message's id, or its start.")
+    message_ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="Ids, or their starts.")
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="All unread mail.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="All unread mail, unbounded.")] = False,
+    raw: Annotated[bool, typer.Option("--raw", help="Only the body, byte for byte.")] = False,
     offline: Offline = False,
 ) -> None:
-    """Print a message, and mark it read once it is printed."""
-    from pibmo_relay.cli.outcomes import show_message
+    """Print messages, and mark each read once it is printed.
 
-    session = current(ctx)
-    if everything == (message_id is not None):
-        ctx.fail("Give one ID, or --all.")
-    if message_id is None:
-        _read_all(session, offline)
-    else:
-        show = partial(show_message, session)
-        session.run(lambda relay: relay.read(message_id, show=show, offline=offline))
-
-
-def _read_all(session: Session, offline: bool) -> None:
-    shown = 0
-
-    def show(message: Message) -> None:
-        nonlocal shown
-        if session.json:
-            session.write(", " if shown else '{"messages": [')
-            session.write(json.dumps(message.as_json_with_body()))
+    With no ID, print the next unread ones, most urgent first, in 24,000 bytes at most.
+    """
+    session, ids = current(ctx), message_ids or []
+    if everything and ids:
+        ctx.fail("Give IDs or --all, not both.")
+    if raw and (len(ids) != 1 or session.json):
+        ctx.fail("--raw takes one ID, and no --json.")
+    if len(ids) == 1:
+        show = partial(_show_raw if raw else show_message, session)
+        session.run(lambda relay: relay.read(ids[0], show=show, offline=offline))
+        return
+    with closing(_Series(session)) as series:
+        if ids:
+            session.run(lambda relay: relay.read_many(ids, show=series.show, offline=offline))
+        elif everything:
+            session.run(lambda relay: relay.read_all(show=series.show, offline=offline))
         else:
-            session.write(("\n" if shown else "") + display.whole(message, quoted=True) + "\n")
-        shown += 1
+            series.page = session.run(
+                lambda relay: relay.read_next(show=series.show, size=series.size, offline=offline)
+            )
+        series.complete = True
 
-    try:
-        session.run(lambda relay: relay.read_all(show=show, offline=offline))
-    finally:
-        if shown and session.json:
-            session.write("], " + session.as_json({"total": shown}).removeprefix("{") + "\n")
-    if not shown:
-        session.result({"messages": [], "total": 0}, "No unread mail.")
+
+def _show_raw(session: Session, message: Message) -> None:
+    # A terminal would obey the control characters, and nothing there needs the exact bytes.
+    session.write(inert_block(message.body) if os.isatty(1) else message.body)
+
+
+class _Series:
+    """Prints several messages one by one, as text or as parts of one JSON value."""
+
+    def __init__(self, session: Session) -> None:
+        self.page: Page | None = None
+        self.complete = False
+        self._session = session
+        self._shown = 0
+
+    def size(self, message: Message) -> int:
+        return len(self._text(message).encode(errors="backslashreplace")) + len(", ")
+
+    def show(self, message: Message) -> None:
+        first, between = ('{"messages": [', ", ") if self._session.json else ("", "\n")
+        self._session.write((between if self._shown else first) + self._text(message))
+        self._shown += 1
+        if not self._session.json:
+            note_escapes(self._session, message)
+
+    def close(self) -> None:
+        session, page = self._session, self.page
+        ending = {"total": self._shown, **(page.rest_as_json() if page else {})}
+        text = display.rest(page) if page and page.remaining else ""
+        if self._shown and session.json:
+            session.write(f"], {session.as_json(ending).removeprefix('{')}\n")
+        elif self._shown:
+            session.result(None, text and f"\n{text}")
+        elif self.complete:
+            session.result({"messages": [], **ending}, text or "No unread mail.")
+
+    def _text(self, message: Message) -> str:
+        if self._session.json:
+            return json.dumps(message.as_json_with_body())
+        return display.whole(message, quoted=True) + "\n"
+
+
+def save(
+    ctx: typer.Context,
+    message_id: MessageId,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")] = Path(),
+    offline: Offline = False,
+) -> None:
+    """Write a message's attachments to files. No file is replaced."""
+    session = current(ctx)
+    saved = session.run(lambda relay: relay.save(message_id, out, offline=offline))
+    session.result(saved.as_json(), "\n".join(inert(str(path)) for path in saved.paths))
 
 
 def archive(
@@ -90,8 +139,6 @@ def archive(
     timeout: PushTimeout = None,
 ) -> None:
     """File messages away, out of your inbox. This also marks them read."""
-    from pibmo_relay.cli.outcomes import written
-
     session = current(ctx)
     done = session.run(lambda relay: relay.archive(message_ids, queue=queue), timeout)
     written(session, done, "\n".join(f"archived  {message_id}" for message_id in done.ids))
@@ -105,11 +152,15 @@ def thread(ctx: typer.Context, message_id: MessageId, offline: Offline = False) 
         {"messages": [message.as_json_with_body() for message in messages], "total": len(messages)},
         "" if session.json else "\n\n".join(display.whole(m, quoted=True) for m in messages),
     )
+    for message in () if session.json else messages:
+        note_escapes(session, message)
 
 
 def search(
     ctx: typer.Context,
-    words: Annotated[list[str], typer.Argument(metavar="WORDS...", help="All must be found.")],
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[WORDS]...", help="All must be found.")
+    ] = None,
     sender: Annotated[
         str | None, typer.Option("--from", "--sender", metavar="ROLE", help="Only from this role.")
     ] = None,
@@ -132,9 +183,9 @@ def search(
     limit: Limit = DEFAULT_LIMIT,
     offline: Offline = False,
 ) -> None:
-    """Search all subjects and bodies, best match first."""
+    """Search all subjects and bodies, best match first. Filters need no words."""
     session, filters = current(ctx), Filters(sender, recipient, kind, folder, since, until)
-    found = session.look(lambda m: m.search(" ".join(words), filters, limit), offline)
+    found = session.look(lambda m: m.search(" ".join(words or ()), filters, limit), offline)
     session.result(found.as_json(), display.listing(found, "No mail matches."))
 
 

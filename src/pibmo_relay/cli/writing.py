@@ -36,10 +36,18 @@ Priority = Annotated[
 ]
 Key = Annotated[
     str | None,
-    typer.Option(metavar="TEXT", help="Repeating a send with the same key gives one message."),
+    typer.Option(
+        metavar="TEXT", help="Repeating this key with the same content sends nothing new."
+    ),
 ]
 Headers = Annotated[
     list[str] | None, typer.Option("--header", metavar="X-NAME=VALUE", help="An extra header.")
+]
+Attach = Annotated[
+    list[str] | None, typer.Option(metavar="FILE", help="A file to attach. Up to 10 MiB in all.")
+]
+AllowSecret = Annotated[
+    bool, typer.Option("--allow-secret", help="Let what looks like a credential go to the team.")
 ]
 
 
@@ -54,6 +62,8 @@ def send(
     priority: Priority = "normal",
     key: Key = None,
     headers: Headers = None,
+    attach: Attach = None,
+    allow_secret: AllowSecret = False,
     batch: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="Send all the messages of a JSON Lines file, or none."),
@@ -68,17 +78,14 @@ def send(
     """
     session = current(ctx)
     if batch is not None:
-        if any(
-            [to, cc, subject, body, body_file, key, headers, kind != "info", priority != "normal"]
-        ):
+        given = [to, cc, subject, body, body_file, key, headers, attach]
+        if any(given) or kind != "info" or priority != "normal":
             ctx.fail("With --batch, everything about a message goes in its line.")
-        return _send_batch(session, batch, queue, timeout)
+        return _send_batch(session, batch, allow_secret, queue, timeout)
     if not to or subject is None:
         ctx.fail(f"Missing option {'--subject' if to else '--to'!r}.")
-    text, content = (
-        _body(ctx, body, body_file, kind),
-        _content(ctx, cc, kind, priority, key, headers),
-    )
+    text = _body(ctx, body, body_file, kind)
+    content = _content(ctx, cc, kind, priority, key, headers, attach, allow_secret)
     sent = session.run(
         lambda relay: relay.send(to=to, subject=subject, body=text, queue=queue, **content), timeout
     )
@@ -94,14 +101,14 @@ def broadcast(
     priority: Priority = "normal",
     key: Key = None,
     headers: Headers = None,
+    attach: Attach = None,
+    allow_secret: AllowSecret = False,
     queue: Queue = False,
     timeout: PushTimeout = None,
 ) -> None:
     """Send one message to every other member."""
-    text, content = (
-        _body(ctx, body, body_file, kind),
-        _content(ctx, [], kind, priority, key, headers),
-    )
+    text = _body(ctx, body, body_file, kind)
+    content = _content(ctx, [], kind, priority, key, headers, attach, allow_secret)
     sent = current(ctx).run(
         lambda relay: relay.broadcast(subject=subject, body=text, queue=queue, **content), timeout
     )
@@ -120,14 +127,14 @@ def reply(
     priority: Priority = "normal",
     key: Key = None,
     headers: Headers = None,
+    attach: Attach = None,
+    allow_secret: AllowSecret = False,
     queue: Queue = False,
     timeout: PushTimeout = None,
 ) -> None:
     """Answer a message, and mark it read."""
-    text, content = (
-        _body(ctx, body, body_file, kind),
-        _content(ctx, cc, kind, priority, key, headers),
-    )
+    text = _body(ctx, body, body_file, kind)
+    content = _content(ctx, cc, kind, priority, key, headers, attach, allow_secret)
     sent = current(ctx).run(
         lambda relay: relay.reply(
             message_id, body=text, all=everyone, subject=subject, queue=queue, **content
@@ -147,12 +154,14 @@ def ask(
     priority: Priority = "normal",
     key: Key = None,
     headers: Headers = None,
+    attach: Attach = None,
+    allow_secret: AllowSecret = False,
     timeout: WaitTimeout = DEFAULT_WAIT,
 ) -> None:
     """Send a request, wait for a reply to it, and print that."""
     session = current(ctx)
     text = _body(ctx, body, body_file, "request")
-    content = _content(ctx, cc, "request", priority, key, headers)
+    content = _content(ctx, cc, "request", priority, key, headers, attach, allow_secret)
 
     def on_sent(sent: Sent) -> None:
         if sent.delivery == "queued":
@@ -174,11 +183,13 @@ def ask(
     )
 
 
-def _send_batch(session: Session, name: str, queue: bool, timeout: float | None) -> None:
+def _send_batch(
+    session: Session, name: str, allow_secret: bool, queue: bool, timeout: float | None
+) -> None:
     from pibmo_relay.model.batch import read_batch
 
     with opened(name) as file:
-        drafts = read_batch(file)
+        drafts = read_batch(file, allow_secret=allow_secret)
     sent = session.run(lambda relay: relay.send_batch(drafts, queue=queue), timeout)
     written(session, sent, f"sent  {count(len(sent.ids), 'message')}")
 
@@ -216,6 +227,8 @@ def _content(
     priority: str,
     key: str | None,
     headers: list[str] | None,
+    attach: list[str] | None,
+    allow_secret: bool,
 ) -> "Content":
     extra: dict[str, str] = {}
     for header in headers or ():
@@ -223,4 +236,12 @@ def _content(
         if not equals or name in extra:
             ctx.fail(f"--header takes X-NAME=VALUE, and each name once, not {header!r}.")
         extra[name] = value
-    return {"cc": cc or (), "type": kind, "priority": priority, "key": key, "headers": extra}
+    return {
+        "cc": cc or (),
+        "type": kind,
+        "priority": priority,
+        "key": key,
+        "headers": extra,
+        "attach": attach or (),
+        "allow_secret": allow_secret,
+    }

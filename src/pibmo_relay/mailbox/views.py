@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -45,7 +46,7 @@ class Listing(Noted):
 
 
 class Unread(NamedTuple):
-    """The newest unread mail, and the same as a banner."""
+    """The most urgent unread mail, and the same as a banner."""
 
     listing: Listing
     banner: str
@@ -151,9 +152,15 @@ class Mailbox:
 
     def unread(self, command: str = "pibmo-relay") -> Unread:
         """`command` is how the banner's reader runs pibmo-relay."""
-        listing = self.list(unread=True, limit=BANNER_LINES)
-        role, shown = self.role(self.store.snapshot().roster), [m.message for m in listing.messages]
-        return Unread(listing, banner(role, shown, listing.total, command))
+
+        def ask(q: Queries) -> Unread:
+            role = self.role(q.snapshot.roster)
+            shown = list(islice(q.unread(role, oldest_first=False), BANNER_LINES))
+            total = q.total(role, "inbox", unread=True)
+            text = banner(role, [item.message for item in shown], total, command)
+            return Unread(Listing(shown, total), text)
+
+        return self.index.query(ask)
 
     def open(self, message_ids: Sequence[str]) -> list[Opened]:
         """Any messages in the store, by their ids or unique prefixes, once each."""
@@ -220,9 +227,11 @@ class Mailbox:
     def search(self, words: str, filters: Filters, limit: int = DEFAULT_LIMIT) -> Listing:
         """Messages anywhere in the store that hold all of `words`, best first."""
         terms = [word for word in words.replace("\0", " ").split() if re.search(r"[^\W_]", word)]
-        if not terms or len(words) > _MAX_QUERY or re.search("[\ud800-\udfff]", words):
+        usable = terms or (any(filters) and not words.strip())
+        if not usable or len(words) > _MAX_QUERY or re.search("[\ud800-\udfff]", words):
             raise RelayError(
-                "bad_query", f"Search for at least one word, in at most {_MAX_QUERY:,} characters."
+                "bad_query",
+                f"Give a filter, or at least one word in at most {_MAX_QUERY:,} characters.",
             )
         _check_limit(limit)
         check_choice("type", filters.type, TYPES)
@@ -236,7 +245,7 @@ class Mailbox:
             role = self.role(roster) if filters.folder else self.viewer(roster)
             return Listing(*q.search(terms, filters, role, limit))
 
-        return self.index.query(ask, words=True)
+        return self.index.query(ask, words=bool(terms))
 
     def list(
         self, folder: str = "inbox", *, unread: bool = False, limit: int = DEFAULT_LIMIT

@@ -4,18 +4,22 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from pibmo_relay.app.offline import Listing, Tracked
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.message import MAX_SUBJECT, Header, Message
+from pibmo_relay.model.results import Noted
 from pibmo_relay.model.text import inert
 
+T = TypeVar("T")
 Json = dict[str, Any]
 
 # Claude Code takes 25,000 tokens, and a token is at least a byte. The rest is for notices.
 BUDGET = 20_000
+_MARGIN = 100
 _MAX_NAMES = 20
+_NOTICE_BUDGET = 3000
 
 
 def encode(value: object) -> str:
@@ -28,7 +32,7 @@ def size(value: object) -> int:
     return len(encode(value).encode())
 
 
-def fitting(items: Iterable[Json], budget: int = BUDGET) -> list[Json]:
+def fitting(items: Iterable[T], budget: int = BUDGET) -> list[T]:
     """As many of the first `items` as fit in `budget` bytes."""
     kept = []
     for item in items:
@@ -39,6 +43,21 @@ def fitting(items: Iterable[Json], budget: int = BUDGET) -> list[Json]:
     return kept
 
 
+def counted(key: str, kept: list[T], total: int) -> Json:
+    """`kept` under `key`, and the `total` beside it only if some were cut."""
+    return {key: kept} | ({f"{key}_total": total} if total > len(kept) else {})
+
+
+def notes(call: Noted) -> Json:
+    """A call's `stale` and `notices`, bounded."""
+    lines = [inert(line, 400) for line in call.notices]
+    kept = fitting(lines, _NOTICE_BUDGET)
+    if left := len(lines) - len(kept):
+        kept.append(f"... and {left:,} more.")
+    stale = {"stale": inert(call.stale, 300)} if call.stale else {}
+    return {**stale, **({"notices": kept} if kept else {})}
+
+
 def heading(message: Header, subject_limit: int = 200) -> Json:
     """A message's JSON with every field bounded: one committed by hand can hold anything."""
     shown = message.as_json() | {
@@ -47,8 +66,9 @@ def heading(message: Header, subject_limit: int = 200) -> Json:
         "priority": inert(message.priority, 20),
     }
     for key, names in (("to", message.to), ("cc", message.cc)):
-        if len(names) > _MAX_NAMES:
-            shown |= {key: names[:_MAX_NAMES], f"{key}_total": len(names)}
+        shown |= counted(key, list(names[:_MAX_NAMES]), len(names))
+    if files := shown.get("attachments"):
+        shown |= counted("attachments", fitting(files, BUDGET // 10), len(files))
     if message.headers:
         shown["headers"] = {inert(k, 40): inert(v, 100) for k, v in message.headers[:8]}
     return shown
@@ -60,8 +80,12 @@ def listed(listing: Listing) -> Json:
 
 
 def tracked(item: Tracked) -> Json:
-    receipts = fitting((receipt.as_json() for receipt in item.receipts), BUDGET // 2)
-    return heading(item.message) | {"recipients": receipts, "recipients_total": len(item.receipts)}
+    receipts = [receipt.as_json() for receipt in item.receipts]
+    for receipt in receipts:
+        if not receipt["message_id"]:
+            del receipt["message_id"]
+    kept = fitting(receipts, BUDGET // 2)
+    return heading(item.message) | counted("recipients", kept, len(receipts))
 
 
 def page(message: Message, offset: int = 0) -> Json:
@@ -70,30 +94,30 @@ def page(message: Message, offset: int = 0) -> Json:
     if offset > length:
         raise RelayError("bad_offset", f"The body has only {length:,} characters.")
     head, rest = heading(message, MAX_SUBJECT), message.body[offset : offset + BUDGET]
-    room = BUDGET - size(head) - 100
+    room = BUDGET - size(head) - _MARGIN
     if size(rest) > room:
         rest = rest[: bisect_right(range(len(rest)), room, key=lambda n: size(rest[: n + 1]))]
     end = offset + len(rest)
     return head | {"body": rest} | ({"next_offset": end, "length": length} if end < length else {})
 
 
-class PageFullError(Exception):
-    """Raised from `show`, which keeps the relay from marking what was not shown in full."""
+def whole_size(message: Message) -> int:
+    """The bytes that all of a message takes in a result, with `page`'s margin."""
+    return size(heading(message, MAX_SUBJECT)) + size(message.body) + _MARGIN
 
 
-class Pages:
-    """Collects messages for one result. Pass `show` to the relay."""
+class UnfinishedError(Exception):
+    """Raised from `show`, which keeps the relay from marking what was not shown to its end."""
+
+
+class Part:
+    """The part of one message that starts at `offset`. Pass `show` to the relay."""
 
     def __init__(self, offset: int = 0) -> None:
-        self.messages: list[Json] = []
+        self.shown: Json = {}
         self._offset = offset
-        self._room = BUDGET
 
     def show(self, message: Message) -> None:
-        shown = page(message, self._offset)
-        self._room -= size(shown) + 1
-        if self.messages and self._room < 0:
-            raise PageFullError
-        self.messages.append(shown)
-        if "next_offset" in shown:
-            raise PageFullError
+        self.shown = page(message, self._offset)
+        if "next_offset" in self.shown:
+            raise UnfinishedError

@@ -20,7 +20,7 @@ def banner(role: str, shown: Sequence[Header], total: int, command: str = "pibmo
     ]
     if total > len(shown):
         lines.append(f"  ... and {total - len(shown):,} more")
-    lines.append(f"`{command} read ID` shows one, and `{command} list --unread` lists them all.")
+    lines.append(f"`{command} read` shows the most urgent, and `{command} read ID` shows one.")
     return "\n".join(lines)
 
 

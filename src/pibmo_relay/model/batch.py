@@ -13,13 +13,13 @@ MAX_BYTES = 128 << 20
 _KEYS = ("from", "to", "cc", "subject", "body", "type", "priority", "key")
 
 
-def read_batch(file: IO[bytes]) -> dict[int, Draft]:
+def read_batch(file: IO[bytes], *, allow_secret: bool = False) -> dict[int, Draft]:
     """The drafts by line number, passing over blank lines. Raises RelayError, naming the line."""
     drafts = {}
     for number, line in enumerate(_lines(file), 1):
         try:
             if text := line.decode("utf-8-sig").strip():
-                drafts[number] = _draft(json.loads(text))
+                drafts[number] = _draft(json.loads(text), allow_secret)
         except UnicodeDecodeError:
             raise line_error(number, "not UTF-8 text. Save the file as UTF-8.") from None
         except json.JSONDecodeError as error:
@@ -49,7 +49,7 @@ def _lines(file: IO[bytes]) -> Iterator[bytes]:
     raise RelayError("too_large", f"A batch is limited to {MAX_LINES:,} lines and 128 MiB.")
 
 
-def _draft(value: object) -> Draft:
+def _draft(value: object, allow_secret: bool) -> Draft:
     if not isinstance(value, dict):
         raise ValueError("not a JSON object.")
     fields = {}
@@ -62,4 +62,4 @@ def _draft(value: object) -> Draft:
         if not all(isinstance(part, str) for part in parts):
             raise ValueError(f"{key!r} must be text.")
         fields["sender" if key == "from" else key] = item
-    return Draft(**fields)
+    return Draft(**fields, allow_secret=allow_secret)

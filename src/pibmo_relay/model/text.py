@@ -40,6 +40,13 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def byte_size(size: int) -> str:
+    """`512 B`, `369 KB`, `1.2 MB`."""
+    if size < 1000:
+        return f"{size} B"
+    return f"{size / 1e3:.0f} KB" if size < 999_500 else f"{size / 1e6:.1f} MB"
+
+
 def duration(seconds: float) -> str:
     """A span of time in its largest whole unit, such as `3 min`."""
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
