@@ -43,7 +43,7 @@ def test_commands_print_what_the_page_shows(team, page):
 
 
 @pytest.mark.parametrize(
-    "program", blocks("docs/api.md", "python"), ids=["tour", "tasks", "errors"]
+    "program", blocks("docs/api.md", "python"), ids=["tour", "tasks", "blocking", "errors"]
 )
 def test_python_examples_run(team, program):
     assert run(sys.executable, "-c", program, env={"RELAY_STORE_DIR": team.lead.store}).stderr == ""

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from pibmo_relay.app.notices import Notifier, recording
 from pibmo_relay.locate import checkout_root, current_folder, find_store
+from pibmo_relay.mailbox import addressed
 from pibmo_relay.mailbox import status as tracking
 from pibmo_relay.mailbox.paging import Page
 from pibmo_relay.mailbox.results import Flushed, Sent, Written
@@ -67,6 +68,8 @@ def view_offline(
     with recording() as call:
         with open_mailbox(path, role, notifier, progress) as mailbox:
             notifier.show_stored()
+            if addressed.remembered(mailbox):
+                addressed.review(mailbox)
             seen = mailbox.look(look)
         return call.stamp(seen)
 

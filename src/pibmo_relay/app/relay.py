@@ -36,7 +36,7 @@ class Relay(
     Waiting,
     Sites,
 ):
-    """One member's mail. Every method is safe to call from many trio tasks at once.
+    """One member's mail. Every method is safe to call from many tasks at once.
 
     A write is on disk when it returns, whatever the network did; with `queue=True` it is not
     pushed. A read fetches first unless `offline`. An id may be a unique prefix. Refusals raise
