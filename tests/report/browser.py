@@ -35,12 +35,11 @@ class Tab:
         self.driver = driver
         self.run = driver.execute_script
 
-    def open(self, path, width=1240, height=800, scale=1):
+    def open(self, path, width=1240, height=800):
         self.driver.get("about:blank")
         self.driver.browsing_context.set_viewport(
             context=self.driver.current_window_handle,
             viewport={"width": width, "height": height},
-            device_pixel_ratio=scale,
         )
         self.driver.get(path.as_uri())
         self.run("window.errors = []; addEventListener('error', (e) => errors.push(e.message))")

@@ -48,7 +48,7 @@ class Past:
     def __enter__(self):
         self._committing = self._store.transaction()
         self._tx = self._committing.__enter__()
-        self._tx.apply([OpenGate()])
+        self._tx.apply([OpenGate(frozenset({"leases"}))])
         return self
 
     def __exit__(self, *failure):
@@ -110,15 +110,20 @@ def briefing_of(member, since=None, now=NOW):
 
 
 def sample(root):
-    """The lead's clone, with five open requests, one of which is not pushed yet."""
+    """The lead's clone, with two tasks and five open requests, one of which is not pushed."""
     lead = Team(root, ROSTER).lead
     with Past(lead) as past:
         _routine(past)
         _this_week(past)
+        task = past.ask(2, "lead", "backend frontend", "Move coupons to the new API", expects="any")
+        past.mark(0.6, "frontend", task)
+        past.ask(0.5, "lead", "backend frontend", "Translate the receipt page", expects="any")
     lead.do("flush")
     with Past(lead, seed=8) as past:
         body = "Hold it at 10% until the refund fix is reviewed."
         past.ask(0.05, "lead", "release", "Pause the 4.12 rollout", body, priority="urgent")
+        past.lease(0.6, "frontend", task)
+        past.lease(0.4, "backend", paths=("migrations", "src/orders.py"), reason="Schema change")
     return lead
 
 
@@ -172,7 +177,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, browser("chromium") as page:
         html = Path(scratch, "report.html")
         html.write_text(render(briefing_of(sample(Path(scratch)))), encoding="utf-8")
-        page.open(html, height=1227, scale=1.5)
+        page.open(html, height=1440)
         page.click("summary", "charged twice")
         page.click("h1")
         page.driver.save_screenshot(sys.argv[1])

@@ -19,6 +19,7 @@ def test_the_team_at_a_glance(tmp_path):
         ("lead", 1, ["backend"]),
         (PEER, 1, ["backend"]),
         ("reviewer", 2, ["backend", "frontend"]),
+        ("frontend", 1, ["lead"]),
         ("release", 1, ["lead"]),
     ]
     assert [(r.recipient, r.state) for request in seen.requests for r in request.waiting_on] == [
@@ -29,9 +30,9 @@ def test_the_team_at_a_glance(tmp_path):
         ("release", "queued"),
     ]
     assert {row.member.role: (row.unread, row.owes, row.awaits) for row in seen.members} == {
-        "lead": (0, 1, 1),
-        "backend": (2, 0, 3),
-        "frontend": (0, 0, 1),
+        "lead": (0, 1, 3),
+        "backend": (3, 0, 3),
+        "frontend": (1, 1, 1),
         "reviewer": (4, 2, 0),
         "release": (1, 1, 0),
     }

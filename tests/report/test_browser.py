@@ -96,9 +96,13 @@ def test_filters_narrow_requests_and_threads_together(html, show):
     everything = threads(page)
 
     assert search(page, "KEYBOARD cafe") == requests(page) == ["Review the new address form"]
-    assert page.texts("#tally")[0].startswith("1 of 5 requests, 1 of ")
+    assert page.texts("#tally")[0].startswith("1 of 7 requests, 1 of ")
     page.choose("member", "release")
-    assert page.texts(".empty") == ["No open request matches.", "No thread matches."]
+    assert page.texts(".empty") == [
+        "No open request matches.",
+        "No task matches.",
+        "No thread matches.",
+    ]
     page.click("#clear")
     assert threads(page) == everything
 
@@ -140,7 +144,7 @@ def test_a_name_filters_and_the_headings_say_so(html, show):
     assert page.visible("#everything")
     page.click(".owed button", PEER)
     assert requests(page) == ["Does capture honour idempotency keys after 24 h?"]
-    assert page.texts(".filtered") == [f"{n} shown, filtered by member {PEER}" for n in (1, 2)]
+    assert page.texts(".filtered") == [f"{n} shown, filtered by member {PEER}" for n in (1, 0, 2)]
     assert not page.visible("#everything")
 
 
