@@ -52,6 +52,7 @@ class SyncRelay:
 
     # Named one by one, so that a type checker sees them. A test holds the list to Relay's.
     add_lane = _blocking(Relay.add_lane)
+    add_member = _blocking(Relay.add_member)
     add_site = _blocking(Relay.add_site)
     archive = _blocking(Relay.archive)
     ask = _blocking(Relay.ask)
@@ -69,11 +70,14 @@ class SyncRelay:
     read = _blocking(Relay.read)
     read_all = _blocking(Relay.read_all)
     read_many = _blocking(Relay.read_many)
+    read_next = _blocking(Relay.read_next)
     read_reply = _blocking(Relay.read_reply)
     remove_site = _blocking(Relay.remove_site)
     reply = _blocking(Relay.reply)
     report = _blocking(Relay.report)
+    retire_member = _blocking(Relay.retire_member)
     revoke_lanes = _blocking(Relay.revoke_lanes)
+    save = _blocking(Relay.save)
     search = _blocking(Relay.search)
     send = _blocking(Relay.send)
     send_batch = _blocking(Relay.send_batch)
