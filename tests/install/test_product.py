@@ -154,7 +154,7 @@ def test_every_way_to_write_a_toml_table_is_merged_renamed_and_restored(app, tom
         set_up(app, instance, ["codex"])
         merged = tomllib.loads((app / ".codex/config.toml").read_text())
         assert f"tools/{instance}.sh mcp" in merged["mcp_servers"].pop(instance)["args"][1]
-        assert merged == tomllib.loads(toml)
+        assert merged == tomllib.loads(toml) | {"mcp_optional_startup_grace_ms": 10000}
     take_down(app)
     assert tomllib.loads((app / ".codex/config.toml").read_text()) == tomllib.loads(toml)
 

@@ -1,5 +1,6 @@
 """Our entry among a host's MCP servers."""
 
+import re
 from collections.abc import Collection
 
 from pibmo_relay.install.hosts import GIT_ROOT, Host, calls, renamed
@@ -9,10 +10,34 @@ from pibmo_relay.install.settings import Table, editing, in_style, table
 from pibmo_relay.model.errors import RelayError
 
 _APPROVAL = "default_tools_approval_mode"
+_GRACE = "mcp_optional_startup_grace_ms"
+# A server marked `required` is waited for too, but a broken one would then stop Codex.
+_GRACE_LINES = (
+    f"# Codex would start without the mail tools if their server took a second.\n{_GRACE} = 10000\n"
+)
 
 
 def add(plan: FilePlan, host: Host, instance: str, former: Collection[str]) -> None:
     """Add the entry, or what it lacks. It keeps whatever a person changed in it."""
+    _add_entry(plan, host, instance, former)
+    text = plan.read(host.mcp_file) or ""
+    if host.name == "codex" and _GRACE not in text:
+        # A top-level key has to come before every table, and a schema directive before that.
+        plan.write(host.mcp_file, re.sub(r"\A(#:.*\n)*", rf"\g<0>{_GRACE_LINES}", text))
+
+
+def remove(plan: FilePlan, host: Host, instances: Collection[str]) -> None:
+    if _GRACE_LINES in (text := plan.read(host.mcp_file) or ""):
+        plan.write(host.mcp_file, text.replace(_GRACE_LINES, ""))
+    with editing(plan, host.mcp_file) as settings:
+        servers = table(settings, host.mcp_key)
+        for key in _ours(servers, instances):
+            del servers[key]
+            if not servers:
+                del settings[host.mcp_key]
+
+
+def _add_entry(plan: FilePlan, host: Host, instance: str, former: Collection[str]) -> None:
     name = server_name(instance)
     with editing(plan, host.mcp_file) as settings:
         servers = table(settings, host.mcp_key)
@@ -42,15 +67,6 @@ def add(plan: FilePlan, host: Host, instance: str, former: Collection[str]) -> N
             server = dict(servers.pop(key))
         servers[name] = in_style(plan, host.mcp_file, host.mcp_key, server)
         settings.setdefault(host.mcp_key, servers)
-
-
-def remove(plan: FilePlan, host: Host, instances: Collection[str]) -> None:
-    with editing(plan, host.mcp_file) as settings:
-        servers = table(settings, host.mcp_key)
-        for key in _ours(servers, instances):
-            del servers[key]
-            if not servers:
-                del settings[host.mcp_key]
 
 
 def _complete(server: Table, host: Host) -> None:
