@@ -118,7 +118,7 @@ def test_sent_mail_counts_as_read_and_cannot_be_archived(team):
     sent = team.lead.send().id
 
     (listed,) = team.lead.cli("list", "--folder", "sent", "--json").json["messages"]
-    assert listed.keys() == KEYS | {"read"}
+    assert listed.keys() == KEYS | {"read", "size"}
     assert listed["read"]
     assert "did not receive" in team.lead.cli("archive", sent, expect=1).stderr
 
