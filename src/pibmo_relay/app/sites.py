@@ -13,9 +13,9 @@ from pibmo_relay.app.writing import Writing
 from pibmo_relay.mailbox.results import Written
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.roster import Roster
-from pibmo_relay.model.site_results import LaneState, OpenedLane, Quarantined, SiteRoute
 
 if TYPE_CHECKING:
+    from pibmo_relay.model.site_results import LaneState, OpenedLane, Quarantined, SiteRoute
     from pibmo_relay.sites.exchange import Exchange
     from pibmo_relay.sites.settings import Route
 
@@ -134,6 +134,7 @@ class Sites(Writing):
         `only_postmaster`, which says that there are none.
         """
         from pibmo_relay.app.site_views import open_keystore
+        from pibmo_relay.model.site_results import OpenedLane
         from pibmo_relay.sites.lane.extra import require_extra
 
         require_extra()
