@@ -8,10 +8,10 @@ from importlib import import_module
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pibmo_relay.app.relay import Relay as Relay
+    from pibmo_relay.app.site_views import open_keystore as open_keystore
     from pibmo_relay.clients.blocking import SyncRelay as SyncRelay
     from pibmo_relay.clients.blocking import open_relay_sync as open_relay_sync
     from pibmo_relay.clients.opening import open_relay as open_relay
-    from pibmo_relay.app.site_views import open_keystore as open_keystore
     from pibmo_relay.events import log_to as log_to
     from pibmo_relay.mailbox.results import Changed as Changed
     from pibmo_relay.mailbox.results import Flushed as Flushed

@@ -5,35 +5,57 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pibmo_relay.mailbox.flushing import flush
 from pibmo_relay.mailbox.results import Flushed
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.model.roster_merge import merge_rosters
-from pibmo_relay.store import refs
+from pibmo_relay.store import lineage, refs
 from pibmo_relay.store.adopt import check_branch, open_store
 from pibmo_relay.store.clone import Notify, Store
 from pibmo_relay.store.create import create_repository, name_branch, name_remote, start_history
 from pibmo_relay.store.failures import explained
+from pibmo_relay.store.index import Progress, no_progress
+from pibmo_relay.store.objects import Oid
+from pibmo_relay.store.replay import merge_into
 from pibmo_relay.store.transaction import Transaction
-from pibmo_relay.sync.joining import check_remote, fetch_store
+from pibmo_relay.sync.joining import Joining
 from pibmo_relay.sync.policy import Policy
-from pibmo_relay.sync.replica import open_replica
+from pibmo_relay.sync.replica import Delivery, open_replica
 
 Amend = Callable[[Roster], Roster]
 Action = Literal["created", "joined", "updated", "unchanged"]
 
 
 class InstalledStore(NamedTuple):
-    """`flushed` says whether the store has reached its remote. It is None after a dry run."""
+    """`delivery` says whether the store has reached its remote. It is None after a dry run."""
 
     path: Path
     action: Action
     roster: Roster
-    flushed: Flushed | None
+    delivery: Delivery | None
+
+    @property
+    def flushed(self) -> Flushed | None:
+        return Flushed(*self.delivery, 0) if self.delivery else None
+
+
+class _Wish(NamedTuple):
+    """The arguments of `install_store`."""
+
+    path: Path
+    roster: Roster | None
+    url: str | None
+    notify: Notify
+    policy: Policy
+    amend: Amend
+    merge: bool
+    progress: Progress
+    dry_run: bool
 
 
 def is_store(path: Path) -> bool:
@@ -54,52 +76,55 @@ async def install_store(
     notify: Notify,
     policy: Policy | None = None,
     amend: Amend = lambda roster: roster,
+    merge: bool = False,
+    progress: Progress = no_progress,
     dry_run: bool = False,
 ) -> InstalledStore:
     """Create the store at `path`, or join the one at `remote_url`, or update what is there.
 
     On an existing store `roster` replaces the current one, in one commit. On joining, or on
     adding a remote, it is merged with the remote's. `amend` has the last word on the result, and
-    may raise to refuse it. Raises RelayError, leaving no half-made store.
+    may raise to refuse it. `merge` lets two stores become one. Raises RelayError,
+    leaving no half-made store.
     """
     policy = policy or Policy()
     if roster:
         roster.check_topology()
     url = remote_url and _absolute(remote_url)
-    step = _update if is_store(path) else _create
+    wish = _Wish(path, roster, url, notify, policy, amend, merge, progress, dry_run)
     with explained(path):
-        action, installed = await step(path, roster, url, notify, policy, amend, dry_run)
-    flushed = None
+        action, installed = await (_update if is_store(path) else _create)(wish)
+    delivery = None
     if not dry_run:
         async with open_replica(path, notify, policy) as replica:
-            flushed = await flush(replica, policy.timeout)
+            delivery = await replica.deliver(None)
+            if action == "created" and url and delivery.state == "queued":
+                # Another machine may have started the team there a moment before us.
+                with suppress(RelayError):
+                    if tip := await _other_store(wish, replica.store, installed):
+                        action = "joined"
+                        await replica.call(partial(merge_into, replica.store, tip))
+                        delivery = await replica.deliver(None)
             installed = await replica.call(lambda: replica.store.snapshot().roster)
     installed.check_topology()
     for problem in installed.problems:
         notify(problem)
-    return InstalledStore(path, action, installed, flushed)
+    return InstalledStore(path, action, installed, delivery)
 
 
-async def _create(
-    path: Path,
-    roster: Roster | None,
-    url: str | None,
-    notify: Notify,
-    policy: Policy,
-    amend: Amend,
-    dry_run: bool,
-) -> tuple[Action, Roster]:
+async def _create(wish: _Wish) -> tuple[Action, Roster]:
+    path, roster, url, notify, policy, amend, _, progress, dry_run = wish
     _check_vacant(path)
     # Made beside its place and moved in whole, so that a failed or killed install leaves nothing.
     beside = Path(tempfile.gettempdir()) if dry_run else _nearest_folder(path)
     scratch = beside / f".{path.name}.{os.urandom(4).hex()}"
     try:
         store = create_repository(scratch, notify)
-        tip = await fetch_store(store, url, roster, policy) if url else None
+        tip = await Joining(store, url, policy, progress).find_store(roster) if url else None
         if tip:
             start_history(store, tip, roster)
             with store.transaction() as tx:
-                tx.set_roster(amend(tx.snapshot.roster))
+                tx.set_roster(amend(tx.roster))
         elif roster:
             start_history(store, None, amend(roster))
         else:
@@ -117,23 +142,15 @@ async def _create(
     return "created" if tip is None else "joined", result
 
 
-async def _update(
-    path: Path,
-    roster: Roster | None,
-    url: str | None,
-    notify: Notify,
-    policy: Policy,
-    amend: Amend,
-    dry_run: bool,
-) -> tuple[Action, Roster]:
+async def _update(wish: _Wish) -> tuple[Action, Roster]:
+    path, roster, url, notify, policy, amend, _, _, dry_run = wish
     store = open_store(path, notify)
     before = store.snapshot().sound_roster
     if roster:
         check_branch(store, roster)
     wanted = roster or store.snapshot().roster
     is_new_url = url is not None and url != store.fetch_url(wanted.remote)
-    if url and is_new_url:
-        await check_remote(store, url, wanted, policy)
+    other = await _other_store(wish, store, wanted)
     if dry_run:
         wanted = amend(wanted)
         return "updated" if wanted != before or is_new_url else "unchanged", wanted
@@ -150,11 +167,31 @@ async def _update(
         return bool(tx.files), merged
 
     async with open_replica(path, notify, policy) as replica:
-        if before and store.ref(refs.BASE):
+        if other:
+            await replica.call(lambda: _name_things(replica.store, url, before))
+            await replica.call(partial(merge_into, replica.store, other))
+        elif before and store.ref(refs.BASE):
             await replica.fetch()
         (changed, result), _ = await replica.commit(plan)
         await replica.call(lambda: _name_things(replica.store, url, before))
-    return "updated" if changed or is_new_url else "unchanged", result
+    return "updated" if changed or is_new_url or other else "unchanged", result
+
+
+async def _other_store(wish: _Wish, store: Store, roster: Roster) -> Oid | None:
+    """The tip at the URL, if it is another store's. Raises RelayError if we may not join that."""
+    url = wish.url or (store.fetch_url(roster.remote) if wish.merge else None)
+    in_use = url == store.fetch_url(roster.remote) and store.ref(refs.BASE)
+    if url is None or (in_use and not wish.merge):
+        return None
+    joining = Joining(store, url, wish.policy, wish.progress)
+    local, tip = store.snapshot(), store.at(await joining.check(roster.branch))
+    if tip.commit is None or lineage.is_same_store(store, local, tip):
+        return None
+    # A store that has never synced has no team behind it, and at most one side's mail is at stake.
+    harmless = not store.ref(refs.BASE) and not all(map(lineage.holds_mail, (local, tip)))
+    if not (wish.merge or harmless):
+        raise lineage.other_store(joining.upstream(roster.branch))
+    return tip.commit
 
 
 def _check_vacant(path: Path) -> None:

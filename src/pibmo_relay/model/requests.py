@@ -80,9 +80,7 @@ def urgency(message: Header) -> int:
 def with_expectation(message: Message, *, task: bool) -> Message:
     """A new message, saying who has to answer it if it is a request. Raises RelayError."""
     if task and message.type != "request":
-        raise RelayError(
-            "bad_task", f"A task is a request, and cannot be {message.type!r}."
-        )
+        raise RelayError("bad_task", f"A task is a request, and cannot be {message.type!r}.")
     if task and any(map(is_peer, message.to)):
         raise RelayError("bad_task", "A task cannot go to another site, where nobody can take it.")
     if task and not asked(message):

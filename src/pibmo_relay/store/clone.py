@@ -6,46 +6,24 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pygit2
-from pygit2.enums import RepositoryOpenFlag
 
 from pibmo_relay.events import emit
 from pibmo_relay.model.clock import Clock, system_clock
-from pibmo_relay.model.errors import RelayError
 from pibmo_relay.store import refs
+from pibmo_relay.store.binding import bind, bind_new
 from pibmo_relay.store.changes import Change, describe, unpushed
 from pibmo_relay.store.commits import release_packs
 from pibmo_relay.store.failures import explained
 from pibmo_relay.store.locks import FileLock
 from pibmo_relay.store.objects import Objects, Oid
+from pibmo_relay.store.repository import open_repository
 from pibmo_relay.store.snapshot import Snapshot
 from pibmo_relay.store.transaction import Transaction
+from pibmo_relay.store.upstream import Upstream, find_upstream
 
 Notify = Callable[[str], None]
 
 LOCK_PATIENCE = 30.0
-
-
-def not_a_store(path: Path, why: str) -> RelayError:
-    return RelayError(
-        "not_a_store",
-        f"Not a store: {path} ({why}). Pass --store, set RELAY_STORE_DIR, "
-        "or run pibmo-relay-install.",
-    )
-
-
-def open_repository(path: Path) -> pygit2.Repository:
-    """The repository at exactly `path`, with fsync on. Raises RelayError if there is none."""
-    if not (path / ".git").exists():
-        why = "it is not a git checkout" if path.exists() else "there is no such folder"
-        raise not_a_store(path, why)
-    pygit2.settings.enable_fsync_gitdir(True)
-    try:
-        repo = pygit2.Repository(str(path), RepositoryOpenFlag.NO_SEARCH)
-    except (pygit2.GitError, OSError) as error:
-        raise not_a_store(path, f"libgit2 cannot open it: {error}") from None
-    if Path(repo.path, "commondir").exists():
-        raise not_a_store(path, "it is a linked worktree")
-    return repo
 
 
 class Store:
@@ -67,6 +45,8 @@ class Store:
         self.patience = patience
         # Called while waiting for the commit lock, so that an async caller can cancel the wait.
         self.tick: Callable[[], None] | None = None
+        self._remotes: tuple[object, bool] = (None, False)
+        self._packs: set[str] = set()
         self.reopen()
         self.git_dir = Path(self.repo.path)
         self.state_dir = self.git_dir / "relay"
@@ -75,6 +55,14 @@ class Store:
         """Drop libgit2's caches, and its hold on packs that have since been deleted."""
         self.repo = open_repository(self.path)
         self.objects = Objects(self.repo, self.clock)
+        self._queued: tuple[object, list[Change]] = (None, [])
+
+    def let_go(self) -> None:
+        """Reopen if a repack has deleted a pack since the last call, which we may hold open."""
+        packs = set(os.listdir(self.git_dir / "objects" / "pack"))
+        if not self._packs or self._packs - packs:
+            self.reopen()
+        self._packs = packs
 
     def ref(self, name: str) -> Oid | None:
         return refs.read_ref(self.repo, name)
@@ -92,8 +80,19 @@ class Store:
 
     def queued(self) -> list[Change]:
         """The flush queue, as far as this clone can tell without fetching."""
-        base = self.base()
-        return Transaction(base).apply(unpushed(self.snapshot(), base, base, base)).applied
+        state = (self.ref(refs.BASE), self.ref(refs.LOCAL))
+        if self._queued[0] != state:
+            base, local = map(self.at, state)
+            self._queued = state, Transaction(base).apply(unpushed(local, base, base, base)).applied
+        return self._queued[1]
+
+    def upstream(self) -> Upstream | None:
+        """None if the clone has no remote. Raises RelayError if it has only the wrong ones."""
+        return find_upstream(self.repo, self.snapshot().roster)
+
+    def fork(self, one: Oid | None, other: Oid | None) -> Oid | None:
+        """The latest commit that both come from, if this clone has one."""
+        return self.repo.merge_base(one, other) if one and other else None
 
     def descends(self, commit: Oid, ancestor: Oid) -> bool:
         return commit == ancestor or self.repo.descendant_of(commit, ancestor)
@@ -117,7 +116,8 @@ class Store:
     def commit(self, tx: Transaction) -> None:
         """Publish a transaction that was begun on the local ref under the commit lock."""
         if tx.files:
-            commit = tx.write(f"Record {describe(tx.applied)}")
+            (bind_new if self.has_remote() else bind)(tx)
+            commit = tx.write(f"Record {describe(tx.applied) or 'leases'}")
             emit("commit.written", commit=str(commit), changes=len(tx.applied))
             refs.move_ref(self.repo, refs.LOCAL, commit, tx.snapshot.commit)
             emit("commit.published", commit=str(commit))
@@ -134,24 +134,47 @@ class Store:
     def remotes(self) -> list[str]:
         return [name for name in self.repo.remotes.names() if name]
 
+    def has_remote(self) -> bool:
+        """Safe in any thread, and remembered while the config stands, since every write asks."""
+        config = (self.git_dir / "config").stat()
+        stamp = (config.st_ino, config.st_mtime_ns)
+        if self._remotes[0] != stamp:
+            self._remotes = stamp, any(open_repository(self.path).remotes.names())
+        return self._remotes[1]
+
+    def is_shallow(self) -> bool:
+        return bool(self.repo.is_shallow)
+
+    def time_of(self, commit: Oid) -> float:
+        """When a commit was made, by its maker's clock. 0 if it is no commit."""
+        return getattr(self.repo.get(commit), "commit_time", 0)
+
     def fetch_url(self, remote: str) -> str | None:
         """The remote's URL as configured, before any `insteadOf`; None if there is no such one."""
         return next(self.repo.config.get_multivar(f"remote.{remote}.url"), None)
 
-    def push_url(self, remote: str) -> str:
-        found = self.repo.remotes[remote]
-        return found.push_url or found.url or ""
+    def own_config(self) -> pygit2.Config:
+        """The clone's settings, without the user's and the system's."""
+        return pygit2.Config(str(self.git_dir / "config"))
 
     def touch(self, name: str) -> None:
-        """Record on this machine that something happened now."""
+        """Record on this machine that something happened now. Only hints are kept like this."""
         now = self.clock().timestamp()
-        (self.state_dir / name).touch()
-        with suppress(PermissionError):  # Only a file's owner may choose its time.
+        with suppress(OSError):  # The disk may be full, and only its owner may set a file's time.
+            (self.state_dir / name).touch()
             os.utime(self.state_dir / name, (now, now))
+
+    def forget(self, name: str) -> None:
+        with suppress(OSError):
+            (self.state_dir / name).unlink()
+
+    def time_touched(self, name: str) -> float | None:
+        try:
+            return os.stat(self.state_dir / name).st_mtime
+        except FileNotFoundError:
+            return None
 
     def age(self, name: str) -> float | None:
         """Seconds since `touch(name)`, or None if it was never called."""
-        try:
-            return abs(self.clock().timestamp() - os.stat(self.state_dir / name).st_mtime)
-        except FileNotFoundError:
-            return None
+        touched = self.time_touched(name)
+        return None if touched is None else abs(self.clock().timestamp() - touched)

@@ -1,14 +1,17 @@
 """Making the repository of a new store, and naming its remote and branch."""
 
 from pathlib import Path
+from random import SystemRandom
 
+from pibmo_relay.model.layout import AUTO_UPGRADE_FILE, ID_FILE
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.store import refs
-from pibmo_relay.store.changes import MergeRoster
+from pibmo_relay.store.changes import MergeRoster, Put
 from pibmo_relay.store.clone import Notify, Store
 from pibmo_relay.store.failures import explained
 from pibmo_relay.store.git import run_git
 from pibmo_relay.store.objects import Oid
+from pibmo_relay.store.pushes import new_store_id
 
 
 def create_repository(path: Path, notify: Notify) -> Store:
@@ -24,6 +27,7 @@ def create_repository(path: Path, notify: Notify) -> Store:
         store.state_dir.mkdir()
         # Mail is checked out byte for byte, whatever core.autocrlf or another member may say.
         store.repo.config["core.symlinks"] = False
+        store.repo.config["core.logAllRefUpdates"] = False
         (store.git_dir / "info").mkdir(exist_ok=True)
         (store.git_dir / "info" / "attributes").write_text(
             "* -text -filter -ident -working-tree-encoding\n"
@@ -36,12 +40,14 @@ def start_history(store: Store, tip: Oid | None, roster: Roster | None) -> None:
     with explained(store.path), store.commit_lock():
         refs.move_ref(store.repo, refs.BASE, tip, None)
         refs.move_ref(store.repo, refs.LOCAL, tip, None)
-    if roster:
-        with store.transaction() as tx:
-            tx.apply([MergeRoster(None, roster)])
-        if tx.roster_clashes:
-            clashes = ", ".join(tx.roster_clashes)
-            store.notify(f"The store's own team.json stands where yours differs: {clashes}.")
+    with store.transaction() as tx:
+        if tip is None:
+            tx.apply([Put(ID_FILE, new_store_id(SystemRandom())), Put(AUTO_UPGRADE_FILE, b"")])
+        if ours := roster or tx.snapshot.last_sound_roster:
+            tx.apply([MergeRoster(None, ours)])
+    if tx.roster_clashes:
+        clashes = ", ".join(tx.roster_clashes)
+        store.notify(f"The store's own team.json stands where yours differs: {clashes}.")
 
 
 def name_remote(store: Store, name: str, url: str | None, old_name: str | None) -> None:

@@ -13,10 +13,11 @@ from pibmo_relay.store.clone import Store
 from pibmo_relay.store.objects import Oid
 
 # Among the parked refs, a second name for the commit of the member who is about to land them all.
-TURN = "turn"
+LEADER = "turn"
+is_parked_name = re.compile(f"[0-9a-f]{{40}}|{LEADER}").fullmatch
 
 
-class Fetched(NamedTuple):
+class Refs(NamedTuple):
     """The remote at one moment. `tip` is None if it has no such branch yet."""
 
     tip: Oid | None
@@ -33,7 +34,7 @@ def namespace(store: Store) -> Iterator[str]:
         forget(store, name)
 
 
-def read_fetched(store: Store, namespace: str) -> Fetched:
+def read_fetched(store: Store, namespace: str) -> Refs:
     # Loose first: `git gc` writes a ref to packed-refs before it removes the loose one.
     names: set[str] = set()
     with suppress(FileNotFoundError):
@@ -44,10 +45,9 @@ def read_fetched(store: Store, namespace: str) -> Fetched:
     parked = {
         name: commit
         for name in sorted(names)
-        if re.fullmatch(f"[0-9a-f]{{40}}|{TURN}", name)
-        and (commit := store.ref(f"{namespace}/parked/{name}"))
+        if is_parked_name(name) and (commit := store.ref(f"{namespace}/parked/{name}"))
     }
-    return Fetched(store.ref(f"{namespace}/tip"), parked)
+    return Refs(store.ref(f"{namespace}/tip"), parked)
 
 
 def forget(store: Store, namespace: str) -> None:

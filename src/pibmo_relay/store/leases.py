@@ -98,9 +98,7 @@ def observe(store: "Store", old: Snapshot, new: Snapshot) -> None:
         return
     for lease in gone[:10]:
         rival = next((other for other in current if other.rivals(lease)), None)
-        outcome = (
-            f"It was granted twice: {rival.holder} has it too" if rival else "It is free"
-        )
+        outcome = f"It was granted twice: {rival.holder} has it too" if rival else "It is free"
         store.notify(
             f"The remote was rewound, and lost {lease.holder}'s lease on {lease.what}. {outcome}."
         )

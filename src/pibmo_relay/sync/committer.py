@@ -7,14 +7,17 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import trio
 
+from pibmo_relay.events import emit
 from pibmo_relay.model.errors import DamagedError, RelayError
+from pibmo_relay.store import leases
 from pibmo_relay.store.changes import Change
+from pibmo_relay.store.failures import explained
 from pibmo_relay.store.transaction import Transaction
 from pibmo_relay.sync.worker import Worker
 
 T = TypeVar("T")
 
-# Adds one write's changes. If it raises RelayError, it must not have added any.
+# Adds one write's changes. It may be run again, and if it raises, none of them is committed.
 Plan = Callable[[Transaction], T]
 
 
@@ -78,15 +81,32 @@ class Committer:
             self._running = False
 
     def _commit(self, group: list[_Write]) -> None:
-        with self._worker.store.transaction() as tx:
-            for write in group:
-                start = len(tx.asked)
-                try:
-                    value = write.plan(tx)
-                except (RelayError, TypeError, AttributeError) as error:
-                    # A refusal, or an argument of the wrong type: that caller's alone.
-                    if isinstance(error, DamagedError) or len(tx.asked) > start:
-                        raise
-                    write.outcome = error
-                else:
-                    write.outcome = Committed(value, tx.asked[start:])
+        store = self._worker.store
+        with store.commit_lock():
+            emit("commit.locked")
+            while (tx := self._plan(group)) is None:
+                pass
+            if store.has_remote():
+                return store.commit(tx)
+            # With no branch to push to, the local ref stands for it.
+            leases.upkeep(store, tx, store.clock())
+            store.commit(tx)
+            return leases.observe(store, tx.snapshot, store.snapshot())
+
+    def _plan(self, group: list[_Write]) -> Transaction | None:
+        """None if a plan failed halfway, so that the others must begin again without it."""
+        tx = Transaction(self._worker.store.snapshot())
+        for write in group:
+            if isinstance(write.outcome, Exception):
+                continue
+            before = len(tx.asked), len(tx.files)
+            try:
+                with explained(self._worker.store.path):
+                    write.outcome = Committed(write.plan(tx), tx.asked[before[0] :])
+            except DamagedError:
+                raise
+            except Exception as error:  # noqa: BLE001 - It is raised again in that write's caller.
+                write.outcome = error
+                if (len(tx.asked), len(tx.files)) != before:
+                    return None
+        return tx

@@ -4,79 +4,159 @@ import re
 
 from pibmo_relay.model.errors import DamagedError, RelayError
 from pibmo_relay.model.text import inert
+from pibmo_relay.store.upstream import hide_credentials
 
 
 class SyncError(RelayError):
     """The remote could not be reached or said no. Retrying will not help; the mail stays queued."""
 
 
+class LoginError(SyncError):
+    """The host refused the login. Asking again could get this address banned."""
+
+
 class DeclinedError(SyncError):
     """The remote took the push, and a hook or a rule of its own refused it."""
 
 
+class TooLargeError(DeclinedError):
+    """The push is over a limit on size."""
+
+
 class TransientError(SyncError):
-    """A timeout, a busy host or a dropped connection."""
+    """A busy host or a dropped connection."""
+
+
+class SilentError(TransientError):
+    """The remote sent nothing for too long."""
+
+
+class UnknownError(TransientError):
+    """Words that are known neither as a race nor as final."""
 
 
 class RaceError(TransientError):
-    """The branch could not be moved: someone else got there first, or it is locked."""
+    """The remote could not move a ref: someone else got there first, or it is locked."""
 
 
-_FINAL = re.compile(
-    r"authentication failed|permission denied|could not read (username|password)|access denied"
-    r"|host key verification|returned error: 40[134]|HTTP 40[134]",
-    re.IGNORECASE,
+class BehindError(TransientError):
+    """The branch was not where we had last seen it, so nothing was sent."""
+
+
+def _any(*phrases: str) -> re.Pattern[str]:
+    return re.compile("|".join(phrases), re.IGNORECASE | re.MULTILINE)
+
+
+_LOGIN = _any(
+    r"authentication failed|permission denied \(|permission denied, please|access denied",
+    r"could not read (username|password)|host key verification|too many authentication",
+    r"(returned error:|HTTP) 401|unable to access .*returned error: 403",
 )
-_TRANSIENT = re.compile(
-    r"(error:|HTTP) (408|429|5\d\d)|timed out|connection (reset|closed)|hung up unexpectedly"
-    r"|early EOF|unexpected disconnect|empty reply|RPC failed|broken pipe|read error|write error"
-    r"|failure when receiving|transfer closed|bad line length|not our ref|bad object refs/relay/"
-    r"(parked|fetches)|died of signal|bad pack header|expected flush|remote failure"
+_FINAL = _any(
+    r"(returned error:|HTTP) 40[34]|permission .*denied|not found|does not appear to be a git",
+    r"not exported|connection refused|couldn.t connect|could not (connect|resolve)",
+    r"no route to host|unable to look up|network is unreachable|certificate|is read.only",
+    r"dubious ownership",
+)
+_BUSY = _any(
+    r"(error:|HTTP) (408|429|5\d\d)|internal server error|\(failure\)|due to load|try again later",
+    r"API unreachable|too many (times|requests)|rate limit|temporar(il)?y|service unavailable",
+)
+_DROPPED = _any(
+    r"timed out|connection (reset|closed)|hung up unexpectedly|early EOF|unexpected disconnect",
+    r"empty reply|RPC failed|broken pipe|(read|write) error|failure when receiving|transfer closed",
+    r"bad line length|not our ref|bad object refs/relay/(parked|fetches)|died of signal",
+    r"bad pack header|expected flush|remote failure|unpack(er)? (failed|error)|missing necessary",
+    r"migrate|non-properly terminated|SSL_ERROR_SYSCALL|HTTP/?2 (framing|stream)|mux_client",
     # With nothing else said, the other end closed the connection before it spoke.
-    r"|\Afatal: could not read from remote",
-    re.IGNORECASE,
+    r"\Afatal: could not read from remote",
 )
-_DAMAGED = re.compile(
+_TOO_LARGE = _any(
+    r"exceeds? .{0,40}(size|limit)|(error:|HTTP) 413|too (large|big)|GH001|TF402462|size limit"
+)
+_DAMAGED = _any(
     r"^(error|fatal): .*(object file .* is empty|is corrupt|corrupt loose object|bad (tree )?object"
     r"|unable to (read|unpack) |inflate|did not send all necessary|unresolved deltas"
-    r"|failed to read delta|could not read [0-9a-f]{40})",
-    re.IGNORECASE | re.MULTILINE,
+    r"|failed to read delta|could not read [0-9a-f]{40})"
 )
-_DECLINED = re.compile(
-    r"declined|denied|deny|protected|prohibited|not allowed|permission|hidden|funny|checked out",
-    re.IGNORECASE,
+_DECLINED = _any(
+    r"declined|denied|deny|protected|prohibited|not (allowed|permitted)|permission|hidden|funny",
+    r"checked out|refusing to|violat|secrets?\b|\b(TF|VS)\d{6}|\bGH0\d\d",
 )
-_BOILERPLATE = re.compile(r"hint:|To |Done$|Please make sure|and the repository|error: failed to p")
+_RACE = _any(
+    r"failed to (update ref|lock|delete)|cannot lock|incorrect old value|already exists",
+    r"atomic (transaction|push) fail|non-fast-forward|fetch first|TF401028|already been updated",
+    r"reference does not exist",
+)
+_SHA256 = _any(r"hash algorithm|mismatched algorithms|object format|unknown object hash")
+_SIGNING = _any(r"signature|\bGPG\b|(un|be |not )signed(?!-off)|signed commits")
+_NOISE = re.compile(
+    r"hint:|To |From |Done$|Please make sure|and the repository|error: failed to push|Total \d"
+    r"|Delta compression|(Enumerating|Counting|Compressing|Writing|Receiving|Resolving|Unpacking) "
+    r"(objects|deltas)|[\W_]*$"
+)
+_MAX_WORDS = 1500
 
 
 def failure(action: str, stderr: str) -> RelayError:
-    """The error for a fetch or push that ended without a verdict on any ref."""
-    words = git_words(stderr)
-    if _DAMAGED.search(stderr) and "bad object refs/relay/fetches" not in stderr:
-        return DamagedError(words)
-    if _TRANSIENT.search(stderr) and not _FINAL.search(stderr):
-        return TransientError("remote_busy", f"{action} failed: {words}")
-    return SyncError("remote_failed", f"{action} failed: {words}")
+    """The error for a call that ended without a verdict on any ref."""
+    said = "\n".join(_lines(stderr))
+    text = f"{action} failed: {git_words(stderr)}"
+    if _SHA256.search(said):
+        return SyncError(
+            "remote_sha256",
+            f"{action} failed: that repository uses SHA-256 ids, and a store needs SHA-1. "
+            "Make it with `git init --bare --object-format=sha1`.",
+        )
+    if _TOO_LARGE.search(said) and not _BUSY.search(said):
+        return TooLargeError("remote_declined", text)
+    if _DAMAGED.search(stderr) and "bad object refs/relay/fetches" not in said:
+        return DamagedError(git_words(stderr))
+    if _BUSY.search(said):
+        return TransientError("remote_busy", text)
+    if _LOGIN.search(said):
+        return LoginError("remote_failed", text)
+    if _FINAL.search(said):
+        return SyncError("remote_failed", text)
+    if "support --atomic" in said:
+        return DeclinedError("remote_declined", text)
+    if _DROPPED.search(said):
+        return TransientError("remote_busy", text)
+    return UnknownError("remote_failed", text)
 
 
-def rejection(action: str, verdict: str, stderr: str) -> RelayError:
+def rejection(action: str, verdict: str, stderr: str) -> SyncError:
     """The error for a ref that git reported as rejected, with `verdict` as its reason."""
-    words = git_words(f"{verdict}\n{stderr}")
-    if _DECLINED.search(verdict) and not verdict.startswith("[rejected]"):
-        return DeclinedError("remote_declined", f"{action} was declined: {words}")
-    if re.search("remote failure|unpack|missing necessary|migrate", verdict):
+    said, words = f"{verdict}\n{stderr}", git_words(f"{verdict}\n{stderr}")
+    if verdict.startswith("[rejected]"):
+        return BehindError("race", f"{action} was rejected: {words}")
+    if _BUSY.search(said):
         return TransientError("remote_busy", f"{action} failed: {words}")
-    # The wording of a lost race varies by version of git, so it is whatever else remains.
-    return RaceError("race", f"{action} was rejected: {words}")
+    if _TOO_LARGE.search(said):
+        return TooLargeError("remote_declined", f"{action} was declined: {words}")
+    if _DECLINED.search(verdict):
+        return DeclinedError("remote_declined", f"{action} was declined: {words}")
+    if _RACE.search(verdict):
+        return RaceError("race", f"{action} was rejected: {words}")
+    if _DROPPED.search(verdict):
+        return TransientError("remote_busy", f"{action} failed: {words}")
+    return UnknownError("remote_declined", f"{action} was rejected: {words}")
+
+
+def wants_signature(error: RelayError) -> bool:
+    return bool(_SIGNING.search(error.message))
 
 
 def git_words(output: str) -> str:
-    """git's own explanation on one line, without advice and without any login in a URL."""
-    lines = (line.removeprefix("remote:").strip() for line in output.splitlines())
-    text = "; ".join(dict.fromkeys(line for line in lines if line and not _BOILERPLATE.match(line)))
-    return inert(hide_credentials(text), 600) or "git gave no reason"
+    """The host's and git's own explanation on one line, with no login. A cut keeps its links."""
+    text = "; ".join(dict.fromkeys(_lines(hide_credentials(output))))
+    if len(text) > _MAX_WORDS:
+        shown = text[:_MAX_WORDS].rpartition(" ")[0]
+        links = dict.fromkeys(re.findall(r"https?://[^\s;]{1,300}", text[len(shown) :]))
+        text = " ".join([shown, "...", *list(links)[:5]])
+    return inert(text) or "git gave no reason"
 
 
-def hide_credentials(text: str) -> str:
-    text = re.sub(r"(?<=://)\S*@", "***@", text)
-    return re.sub(r"(://[^\s?']*\?)[^\s']+", r"\1***", text)
+def _lines(output: str) -> list[str]:
+    lines = (" ".join(line.removeprefix("remote:").split()) for line in output.splitlines())
+    return [line for line in lines if not _NOISE.match(line)]

@@ -1,60 +1,95 @@
 """The first look at a remote, before a store is tied to it."""
 
+from collections.abc import Callable
+
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.store import fetches
 from pibmo_relay.store.clone import Store
+from pibmo_relay.store.index import Progress
+from pibmo_relay.store.lineage import check_is_store
 from pibmo_relay.store.objects import Oid
-from pibmo_relay.sync.failures import SyncError, hide_credentials
-from pibmo_relay.sync.policy import Policy
-from pibmo_relay.sync.replay import check_is_store
-from pibmo_relay.sync.transport import Stats, Transport, Upstream
+from pibmo_relay.store.upstream import Upstream
+from pibmo_relay.sync.failures import SyncError
+from pibmo_relay.sync.policy import Policy, silence_limit
+from pibmo_relay.sync.remote import Patience, Remote, Stats
+from pibmo_relay.sync.runtime import Runtime
+from pibmo_relay.sync.worker import Worker
 
-# A first download can be large, and a person is there to interrupt it.
-_SLOWER = 15
+# Commits to look back through, in turn, for a sound team.json.
+_DEPTHS = (1, 100, 10_000)
 
 
-async def fetch_store(store: Store, url: str, roster: Roster | None, policy: Policy) -> Oid | None:
-    """Download the store at `url`, on the roster's branch or else on whichever branch has one.
+class Joining:
+    """Only silence ends a first download, since a person is there to interrupt it."""
 
-    Returns its tip, or None if a new store can begin there. Raises SyncError otherwise.
-    """
-    if roster:
-        tip = await check_remote(store, url, roster, policy)
+    def __init__(self, store: Store, url: str, policy: Policy, progress: Progress) -> None:
+        self._store = store
+        self._url = url
+        self._progress = progress
+        self._remote = Remote(Worker(store, Runtime()), Stats())
+        silence = silence_limit(policy.timeout)
+        self._patience = Patience(silence, silence)
+
+    def upstream(self, branch: str) -> Upstream:
+        return Upstream(None, branch, self._url, self._url)
+
+    async def find_store(self, roster: Roster | None) -> Oid | None:
+        """Download the store's tip, on the roster's branch or else on whichever branch has one.
+
+        Returns None if a new store can begin there. Raises RelayError otherwise.
+        """
+        anywhere = self.upstream("")
+        listed = await self._remote.list(anywhere, self._patience, "refs/heads/*")
+        branches = {ref.removeprefix("refs/heads/") for ref in listed}
+        if roster and roster.branch in branches:
+            return await self.check(roster.branch, shallow=True)
+        # The likeliest first: a product repo may have hundreds of branches beside the store's.
+        for branch in sorted(branches, key=lambda name: ("mail" not in name, name != "main", name)):
+            found = self._store.at(await self._download(branch, shallow=True))
+            if found.version and (found.last_sound_roster or found.roster).branch == branch:
+                check_is_store(found, anywhere)
+                if roster:
+                    raise RelayError(
+                        "branch_in_use",
+                        f"The store at {anywhere} is on the branch {branch!r}, not "
+                        f"{roster.branch!r}. Join it with --remote-url alone, or name that branch.",
+                    )
+                return found.commit
+        if branches and not roster:
+            raise SyncError(
+                "remote_not_a_store",
+                f"No branch of {anywhere} has a .relay-version, so it is not a store.",
+            )
+        return None
+
+    async def check(self, branch: str, *, shallow: bool = False) -> Oid | None:
+        """Download the tip of `branch`, if there is one. Raises RelayError unless it is a store."""
+        tip = await self._download(branch, shallow=shallow)
         if tip:
-            return tip
-    branches = await Transport(store.path, Upstream(url, ""), policy.timeout, Stats()).branches()
-    # The likeliest first: a product repo may have hundreds of branches beside the store's.
-    for branch in sorted(branches, key=lambda name: ("mail" not in name, name != "main", name)):
-        tip = await _fetch_branch(store, url, branch, policy)
-        found = store.at(tip)
-        if found.version and found.roster.branch == branch:
-            check_is_store(found, Upstream(url, branch))
-            if roster:
-                raise RelayError(
-                    "branch_in_use",
-                    f"The store at {hide_credentials(url)} is on the branch {branch!r}, not "
-                    f"{roster.branch!r}. Join it with --remote-url alone, or name that branch.",
-                )
-            return tip
-    if branches and not roster:
-        raise SyncError(
-            "remote_not_a_store",
-            f"No branch of {hide_credentials(url)} has a .relay-version, so it is not a store.",
-        )
-    return None
+            check_is_store(self._store.at(tip), self.upstream(branch))
+        return tip
 
+    async def _download(self, branch: str, *, shallow: bool) -> Oid | None:
+        store, tip = self._store, None
+        for depth in _DEPTHS if shallow else [None]:
+            with (
+                fetches.namespace(store) as namespace,
+                self._progress("Downloading mail", 100) as step,
+            ):
+                flow, shown = self._patience.begin(), 0
 
-async def check_remote(store: Store, url: str, roster: Roster, policy: Policy) -> Oid | None:
-    """The tip of the roster's branch at `url`, if any. Raises SyncError unless it is a store."""
-    tip = await _fetch_branch(store, url, roster.branch, policy)
-    if tip:
-        check_is_store(store.at(tip), Upstream(url, roster.branch))
-    return tip
+                def advance(percent: int, step: Callable[[], None] = step) -> None:
+                    nonlocal shown
+                    while shown < percent:
+                        shown += 1
+                        step()
 
-
-async def _fetch_branch(store: Store, url: str, branch: str, policy: Policy) -> Oid | None:
-    transport = Transport(store.path, Upstream(url, branch), policy.timeout * _SLOWER, Stats())
-    with fetches.namespace(store) as namespace:
-        await transport.fetch(namespace)
-        return fetches.read_fetched(store, namespace).tip
+                flow.on_percent = advance
+                await self._remote.download(self.upstream(branch), flow, namespace, depth=depth)
+                advance(100)
+                store.reopen()
+                tip = fetches.read_fetched(store, namespace).tip
+            if not store.at(tip).version or store.at(tip).last_sound_roster:
+                break
+        return tip

@@ -1,99 +1,161 @@
-"""Parking: leaving pending mail on the remote for the next winner of the branch to land."""
+"""Parking: leaving pending mail on the remote, for the leader to land with everyone else's.
+
+One push lands all parked mail, so in a crowd every other push is wasted. The push that parks also
+tries to create the leader's ref. That is only advice: a follower who tires of waiting races like
+anyone else, so a leader who dies costs time and nothing more.
+"""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
 import trio
 
 from pibmo_relay.events import emit
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.model.layout import Entry
-from pibmo_relay.store.changes import additions, describe
-from pibmo_relay.store.clone import Store
-from pibmo_relay.store.commits import write_commit
+from pibmo_relay.model.leases import Claim
+from pibmo_relay.store.bundles import Bundle
+from pibmo_relay.store.fetches import LEADER
 from pibmo_relay.store.objects import Oid
+from pibmo_relay.store.parked import forget_parked, own_parked, write_parked
+from pibmo_relay.store.upstream import Upstream
 from pibmo_relay.sync.failures import DeclinedError, SyncError
-from pibmo_relay.sync.replay import Rebased
-from pibmo_relay.sync.transport import Transport
+from pibmo_relay.sync.remote import Patience, Remote, own_refs, parked_family
+from pibmo_relay.sync.transport import Update
 from pibmo_relay.sync.worker import Worker
 
-# A host that refused custom refs, or their deletion, is asked again after this many seconds.
-_REFUSAL_LASTS = 3600.0
-# Everyone downloads every parked ref on every fetch, so they must stay few and small.
+# Whoever lands them downloads them all, so they must stay few.
 _MAX_REFS = 500
-_MAX_FILES = 5000
+# Parked mail lands with this leader or the next, and each takes about two looks and their pauses.
+_LOOKS = 6
+_LEAST_PAUSE = 0.1
+_EASING = 1.3
+
+Place = Literal["leader", "follower", "not parked"]
 
 
 @dataclass
-class Seat:
-    """A commit that a delivery has parked, how long that took, and whether the turn is its own."""
-
-    commit: Oid
-    took: float
-    has_turn: bool
-
-
 class Parking:
-    """One relay's view of the parked refs. It is only an optimisation, so nothing here raises
-    for a remote that says no."""
+    """One delivery's parked commit. Parking only saves work, so a remote may say no to it."""
 
-    def __init__(self, worker: Worker, enabled: bool) -> None:
-        self._worker = worker
-        self._enabled = enabled
-        self._parked: set[Entry] = set()
-        self._refs = 0
+    worker: Worker
+    remote: Remote
+    patience: Patience
+    commit: Oid | None = None
+    _took: float = 0.0
 
-    def observe(self, rebased: Rebased) -> None:
-        self._parked = set().union(*rebased.waiting.values())
-        self._refs = len(rebased.waiting) + len(rebased.spent)
+    def is_allowed(self, upstream: Upstream) -> bool:
+        contact = self.remote.contact(upstream)
+        return contact.trusted and not contact.no_parking and contact.parked.count(" ") < _MAX_REFS
 
-    async def park(self, transport: Transport) -> Seat | None:
-        """Park the pending files that are not parked yet. None if there are none, or it failed."""
-        if not self._enabled or self._refs >= _MAX_REFS or self._refused():
-            return None
-        commit, entries = await self._worker.call(lambda: self._write(self._worker.store))
-        if commit is None:
-            return None
+    async def park(
+        self, upstream: Upstream, bundles: Sequence[Bundle], claims: Sequence[Claim], style: str
+    ) -> Place:
+        family, store = parked_family(upstream), self.worker.store
+        commit = await self.worker.call(lambda: write_parked(store, family, bundles, claims, style))
+        ours, leader = Update(f"{family}/{commit}", commit), Update(f"{family}/{LEADER}", commit)
+        alone = self.remote.contact(upstream).max_refs == 1
         started = trio.current_time()
         try:
-            has_turn = await transport.park(commit)
-        except SyncError as error:
-            self._note(error)
-            return None
-        emit("park.finished", commit=str(commit), files=len(entries), has_turn=has_turn)
-        self._parked |= entries
-        return Seat(commit, trio.current_time() - started, has_turn)
+            report = await self.remote.push(
+                upstream, self.patience, [ours] if alone else [ours, leader]
+            )
+            error = report.refused.get(ours.ref)
+        except SyncError as failure:
+            error = failure
+        if error and _is_refusal(error) and not alone:
+            self.remote.limit(upstream, max_refs=1)
+            return await self.park(upstream, bundles, claims, style)
+        if error:
+            emit("park.failed", cause=error.code)
+            if _is_refusal(error):
+                self.remote.limit(upstream, no_parking=True)
+                await self.worker.call(lambda: forget_parked(store, [ours.ref]))
+            return "not parked"
+        self.commit, self._took = commit, trio.current_time() - started
+        self.remote.seen_twice(upstream, own_refs(upstream, report.advertised).parked)
+        leading = not alone and leader.ref not in report.refused
+        emit("park.finished", commit=str(commit), leading=leading)
+        return "leader" if leading else "follower"
 
-    async def take_turn(self, transport: Transport, seat: Seat) -> bool:
-        seat.has_turn = await transport.take_turn(seat.commit)
-        return seat.has_turn
+    async def follow(self, upstream: Upstream) -> Place:
+        """List refs until our mail has probably landed, or we should land it ourselves."""
+        assert self.commit is not None
+        random, pace = self.worker.runtime.random, max(self._took, _LEAST_PAUSE)
+        tips, leaderless = set(), 0
+        await trio.sleep(pace)  # The leader has to fetch and to push, and we have to look.
+        # Half of the time that is left is kept for a push of our own.
+        with trio.move_on_after((trio.current_effective_deadline() - trio.current_time()) / 2):
+            for _ in range(_LOOKS):
+                await trio.sleep(random.uniform(0.75, 1.25) * pace)
+                started = trio.current_time()
+                seen = await self.remote.list_refs(upstream, self.patience)
+                # A slow look means a busy remote, and followers must not add to that.
+                pace = max(pace * _EASING, trio.current_time() - started)
+                tips.add(seen.tip)
+                if str(self.commit) not in seen.parked or len(tips) > 2:
+                    return "follower"
+                if LEADER not in seen.parked:
+                    # Most followers see this at about the same time, and only a few need try.
+                    leaderless += 1
+                    rank = sorted(seen.parked).index(str(self.commit))
+                    if rank < 4**leaderless // 2 and await self._take_lead(upstream, self.commit):
+                        return "leader"
+        emit("follow.abandoned")
+        return "leader"
 
-    async def sweep(self, transport: Transport, names: list[str]) -> None:
-        """Delete parked refs whose files are on the branch."""
-        if not self._refused():
+    async def upload(self, upstream: Upstream, bundles: Sequence[Bundle], style: str) -> None:
+        """Send large mail ahead to a ref that nobody fetches, so that its race is short."""
+        family, store = f"refs/relay/uploads/{upstream.branch}", self.worker.store
+        commit = await self.worker.call(lambda: write_parked(store, family, bundles, (), style))
+        size = sum(one.size for one in bundles)
+        with suppress(SyncError):
+            await self.remote.push(
+                upstream, self.patience, [Update(f"{family}/{commit}", commit)], size=size
+            )
+
+    async def withdraw(self, upstream: Upstream, keys: set[str]) -> bool:
+        """Delete our parked commits that hold any of `keys`. Returns whether none is left."""
+        ours = [ref for ref, held in own_parked(self.worker.store).items() if keys & set(held)]
+        # The leader's ref may be a second name for one of them.
+        return not ours or await self.sweep(
+            upstream, [*ours, f"{parked_family(upstream)}/{LEADER}"]
+        )
+
+    async def sweep(self, upstream: Upstream, names: Sequence[str]) -> bool:
+        """Delete these refs, in as many pushes as the host needs. Returns whether all are gone."""
+        left = list(names[:_MAX_REFS])
+        while left:
+            part = left[: self.remote.contact(upstream).max_refs or None]
             try:
-                await transport.unpark(names[-_MAX_REFS:])
-            except RelayError as error:
-                self._note(error)
+                report = await self.remote.push(
+                    upstream, self.patience, [Update(ref, None) for ref in part]
+                )
+                error: RelayError | None = next(iter(report.refused.values()), None)
+            except RelayError as failure:
+                error = failure
+            if error is None:
+                await self.worker.call(partial(forget_parked, self.worker.store, part))
+                del left[: len(part)]
+            elif _is_refusal(error) and len(part) > 1:
+                self.remote.limit(upstream, max_refs=len(part) // 2)
+            else:
+                emit("park.failed", cause=error.code)
+                if _is_refusal(error):
+                    self.remote.limit(upstream, no_parking=True)
+                return False
+        return True
 
-    def _write(self, store: Store) -> tuple[Oid | None, set[Entry]]:
-        """A parentless commit of what needs parking, if anything does, and its files."""
-        with store.commit_lock():
-            pending = additions(store.base(), store.snapshot())
-            adds = [add for add in pending if add.entry not in self._parked]
-            if len(adds) > _MAX_FILES:
-                return None, set()
-            files = {add.entry.path: add.content for add in adds}
-            summary = f"Park {describe(adds)}"
-            commit = write_commit(store.objects, None, files, [], summary) if files else None
-        return commit, {add.entry for add in adds}
+    async def _take_lead(self, upstream: Upstream, commit: Oid) -> bool:
+        leader = Update(f"{parked_family(upstream)}/{LEADER}", commit)
+        return not (await self.remote.push(upstream, self.patience, [leader])).refused
 
-    def _refused(self) -> bool:
-        age = self._worker.store.age("parking-refused")
-        return age is not None and age < _REFUSAL_LASTS
 
-    def _note(self, error: RelayError) -> None:
-        emit("park.failed", cause=error.code)
-        # An outage says nothing about custom refs. A sandbox's proxy refuses them with HTTP 403.
-        if isinstance(error, DeclinedError) or re.search("(error:|HTTP) 403", error.message):
-            self._worker.store.touch("parking-refused")
+def _is_refusal(error: RelayError) -> bool:
+    # An outage says nothing about custom refs. A sandbox's proxy refuses them with HTTP 403.
+    return isinstance(error, DeclinedError) or "403" in re.findall(
+        r"(?:error:|HTTP) (\d+)", error.message
+    )

@@ -1,68 +1,88 @@
-"""The flush queue: every write is committed here, and carried to the remote from here."""
+"""A clone as a replica of the branch: every write is committed here, and carried from here."""
 
+import math
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 import trio
 
 from pibmo_relay.events import emit
-from pibmo_relay.model.errors import DamagedError, RelayError
-from pibmo_relay.store.adopt import open_store
+from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.leases import Claim, Verdict
+from pibmo_relay.store import leases, refs
+from pibmo_relay.store.bundles import keys_of
 from pibmo_relay.store.changes import Change
-from pibmo_relay.store.clone import LOCK_PATIENCE, Notify, Store
+from pibmo_relay.store.clone import LOCK_PATIENCE, Notify
+from pibmo_relay.store.contact import Contact
 from pibmo_relay.store.failures import disk_error
+from pibmo_relay.store.held_back import held_back
 from pibmo_relay.store.index import Index, Progress, no_progress
-from pibmo_relay.store.locks import FileLock
+from pibmo_relay.store.objects import Oid
+from pibmo_relay.store.outcomes import is_on_branch
+from pibmo_relay.store.parked import purged_while_parked
 from pibmo_relay.store.queries import Queries
+from pibmo_relay.store.transaction import Transaction
 from pibmo_relay.sync.committer import Committed, Committer, Plan
-from pibmo_relay.sync.courier import Courier, Trip
-from pibmo_relay.sync.housekeeper import Housekeeper
+from pibmo_relay.sync.delivery import Rounds
+from pibmo_relay.sync.failures import SyncError
+from pibmo_relay.sync.fetching import Fetcher
+from pibmo_relay.sync.maintenance import Maintenance
 from pibmo_relay.sync.nursery import plain_nursery
+from pibmo_relay.sync.outbox import Goal
 from pibmo_relay.sync.policy import Policy
-from pibmo_relay.sync.replay import is_carried
-from pibmo_relay.sync.transport import Stats, Transport, find_upstream
-from pibmo_relay.sync.worker import Worker, repair_objects
+from pibmo_relay.sync.push_lock import PushLock, PushLocks
+from pibmo_relay.sync.remote import Remote, Stats
+from pibmo_relay.sync.runtime import Runtime
+from pibmo_relay.sync.steps import STILL_PARKED, Steps
+from pibmo_relay.sync.watcher import watch
+from pibmo_relay.sync.worker import Worker, open_worker
 
 T = TypeVar("T")
 
-# The sync lock only saves work, so a holder that seems stuck is left behind after this long.
-_SYNC_PATIENCE = 5.0
+_LOCAL_POLL = 0.04
 
 
 class Delivery(NamedTuple):
-    """How far a write got. `reason` says why it is only queued."""
+    """How far a write got. `reason` says why it is only queued, or was refused."""
 
-    state: Literal["pushed", "queued", "local"]
+    state: Literal["pushed", "queued", "local", "refused"]
     reason: str | None = None
     rounds: int = 0
 
 
 class Replica:
-    """What the local ref holds and the remote branch lacks. There is no second record of it.
+    """Its queue is what the local ref holds and the branch lacks. There is no second record.
 
     Every method is safe to call from many tasks. Get one from `open_replica`.
     """
 
     def __init__(
-        self, worker: Worker, index: Index, policy: Policy, nursery: trio.Nursery, one_shot: bool
+        self,
+        worker: Worker,
+        index: Index,
+        policy: Policy,
+        nursery: trio.Nursery,
+        maintenance: Maintenance,
     ) -> None:
         self.store = worker.store
+        self.runtime = worker.runtime
         self.index = index
         self.policy = policy
         self.stats = Stats()
         self.call = worker.call
         self.repair = worker.repair
-        self.housekeeper = Housekeeper(worker)
-        self._one_shot = one_shot
+        self.has_remote = worker.store.has_remote
+        self._worker = worker
+        self._nursery = nursery
+        self._maintenance = maintenance
         self._committer = Committer(worker, nursery)
-        self._courier = Courier(worker, policy, nursery, self._before_push)
-        self._delivering = trio.Lock()
-        self._fetching = trio.Lock()
-        self._failed: tuple[float, Delivery] | None = None
-        self._remotes: tuple[tuple[int, int], bool] | None = None
-        self._fetched: tuple[float, str | None] | None = None
+        self._remote = Remote(worker, self.stats, maintenance.before_push)
+        self._locks = PushLocks(worker.store)
+        fetcher = Fetcher(worker, self._remote, policy, maintenance.soon)
+        self.fetch, self.poll, self.deepen = fetcher.fetch, fetcher.poll, fetcher.deepen
 
     async def query(self, ask: Callable[[Queries], T]) -> T:
         """Ask the index about the current commit."""
@@ -71,7 +91,7 @@ class Replica:
     async def commit(self, plan: Plan[T]) -> Committed[T]:
         """Commit what `plan` adds, fsynced, together with any other writes that are waiting."""
         committed = await self._committer.commit(plan)
-        self.housekeeper.soon()
+        self._maintenance.soon()
         return committed
 
     async def deliver(
@@ -86,106 +106,149 @@ class Replica:
             return Delivery("local")
         if offline:
             with suppress(RelayError):  # The write is committed, so nothing may fail it now.
-                if owed is not None and await self.call(lambda: is_carried(self.store, owed)):
+                if await self.call(lambda: self._is_delivered(owed)):
                     return Delivery("pushed")
             return Delivery("queued", "No push was asked for.")
+        everything = Goal(queued=True, parked=True, held=True, upkeep=True)
+        return (await self._reach(everything if owed is None else Goal(owed), timeout))[0]
+
+    async def push_backlog(
+        self, timeout: float | None = None, *, parked: bool = False
+    ) -> Delivery | None:
+        """Push what is queued and not held back, and keep our leases up. None if nothing is due.
+
+        With `parked`, land other members' parked mail too.
+        """
+        store = self.store
+        upkeep = await self.call(lambda: leases.upkeep_is_due(store))
+        if not self.has_remote():
+            if upkeep:
+                await self.commit(lambda _: None)
+            return None
+        if not (upkeep or parked or await self.call(self._has_backlog)):
+            return None
+        return (await self._reach(Goal(queued=True, parked=parked, upkeep=upkeep), timeout))[0]
+
+    async def push_binding(self, timeout: float | None = None) -> Delivery:
+        """Push the queue, and bind all that is due, in as many pushes as that takes."""
+        goal = Goal(queued=True, parked=True, binding=True)
+        return (await self._reach(goal, timeout))[0]
+
+    async def decide(self, claim: Claim, timeout: float | None = None) -> Verdict | None:
+        """Have the branch, or with no remote the local ref, judge `claim`. None is no verdict.
+
+        A notice then says why, and the claim may still be granted until its deadline.
+        """
+        if not self.has_remote():
+            return (await self.commit(partial(self._judge_here, claim))).value
+        delivery, verdict = await self._reach(Goal(claim=claim), timeout)
+        if verdict is None and delivery.reason:
+            self.store.notify(delivery.reason)
+        return verdict
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        """While this is open, the clone's one watcher keeps it current and pushes its queue."""
+        async with plain_nursery() as nursery:
+            with suppress(OSError):
+                self.store.touch("awaited")
+            nursery.start_soon(watch, self)
+            yield
+            nursery.cancel_scope.cancel()
+
+    async def changed(self, commit: Oid | None) -> Oid | None:
+        """The local commit, once it is not `commit`."""
+        while True:
+            if (now := await self.call(lambda: self.store.ref(refs.LOCAL))) != commit:
+                return now
+            await trio.sleep(_LOCAL_POLL)
+
+    def failure(self) -> str | None:
+        """Why the last fetch or poll on this clone failed, if it did."""
+        return (self.has_remote() and Contact(self.store.path).read_failure) or None
+
+    def _judge_here(self, claim: Claim, tx: Transaction) -> Verdict | None:
+        now = self.store.clock()
+        leases.upkeep(self.store, tx, now)
+        return leases.judge(tx, [claim], now).get(claim.nonce)
+
+    def _has_backlog(self) -> bool:
+        held = {one.key for one in held_back(self.store)}
+        return bool(keys_of(self.store.queued()) - held)
+
+    def _is_delivered(self, owed: Sequence[Change] | None) -> bool:
+        if purged_while_parked(self.store):
+            self.store.notify(STILL_PARKED)
+        return owed is not None and is_on_branch(self.store, owed)
+
+    async def _reach(self, goal: Goal, timeout: float | None) -> tuple[Delivery, Verdict | None]:
         timeout = self.policy.timeout if timeout is None else timeout
-        asked, trip = trio.current_time(), Trip(owed, is_write=owed is not None)
-        with trio.move_on_after(timeout):
-            # One task at a time carries everyone's work, and the rest find theirs done.
-            async with self._delivering:
-                with self.housekeeper.busy():
-                    return await self._deliver(trip, asked, timeout)
-        reason = trip.last_error or f"The remote gave no answer in {timeout:g} s."
-        return Delivery("queued", reason, trip.rounds)
-
-    async def fetch(self, timeout: float | None = None) -> str | None:
-        """Bring in the remote's mail, trying once. Returns why that failed, or None."""
-        timeout = self.policy.read_timeout if timeout is None else timeout
-        asked = trio.current_time()
-        with trio.move_on_after(timeout):
-            async with self._fetching:
-                if self._fetched is None or self._fetched[0] <= asked:
-                    self._fetched = (trio.current_time(), await self._fetch(timeout))
-                return self._fetched[1]
-        return f"The remote gave no answer in {timeout:g} s."
-
-    async def _fetch(self, timeout: float) -> str | None:
         try:
-            if transport := await self._transport(timeout):
-                try:
-                    await self._courier.fetch(transport)
-                except DamagedError:
-                    await self.repair()
-                    await self._courier.fetch(transport)
-                self.housekeeper.soon()
-        except RelayError as error:
-            return error.message
-        return None
-
-    async def _deliver(self, trip: Trip, asked: float, timeout: float) -> Delivery:
-        started = trio.current_time()
-        lock = FileLock(self.store.state_dir / "sync.lock")
-        try:
-            # Half the time for one call, so that a connection that hangs is tried again.
-            transport = await self._transport(timeout / 2)
-            if transport is None:
-                return Delivery("local")
-            if await self._carried(trip, asked):
-                return Delivery("pushed")
-            if trip.is_write and self._failed and self._failed[0] > asked:
-                return self._failed[1]  # That attempt began after our commit, so it was ours too.
-            if not await self._wait_for_turn(lock, trip, asked, min(_SYNC_PATIENCE, timeout / 4)):
-                await self._courier.deliver(transport, trip)
+            upstream = await self.call(self.store.upstream)
+            if upstream is None:
+                return Delivery("local"), None
+            patience = self._remote.patience(upstream, timeout, hasty=not goal.held)
+            steps = Steps(
+                self._worker, self._remote, patience, goal, upstream, parking=self.policy.parking
+            )
+            lock = PushLock(self._locks, timeout)
+            rounds = Rounds(steps, self.policy, lock)
+            with self._maintenance.busy(), lock:
+                failure = await self._try(steps, rounds, lock, timeout)
+            return await self._report(steps, failure, rounds.count), steps.outbox.verdict
         except (RelayError, OSError) as error:
             known = error if isinstance(error, RelayError) else disk_error(self.store.path, error)
-            self._failed = (started, Delivery("queued", known.message, trip.rounds))
-            emit("delivery.failed", cause=known.code, rounds=trip.rounds)
-            return self._failed[1]
-        finally:
-            lock.release()
-        emit("delivery.finished", rounds=trip.rounds)
-        return Delivery("pushed", None, trip.rounds)
+            return Delivery("queued", known.message), None
 
-    async def _wait_for_turn(
-        self, lock: FileLock, trip: Trip, asked: float, patience: float
-    ) -> bool:
-        """Wait for the sync lock. Returns True if its holder carried our mail meanwhile."""
-        if lock.try_acquire():
-            return False
-        with trio.move_on_after(patience):
-            while True:
-                await trio.sleep(0.01)
-                acquired = lock.try_acquire()
-                if await self._carried(trip, asked):
-                    return True
-                if acquired:
-                    break
-        return False
+    async def _try(
+        self, steps: Steps, rounds: Rounds, lock: PushLock, timeout: float
+    ) -> str | None:
+        """Run the rounds until the deadline. Returns why they did not finish."""
+        try:
+            with trio.move_on_after(timeout):
+                await rounds.run()
+                return None
+        except RelayError as error:
+            emit("delivery.failed", cause=error.code, rounds=rounds.count)
+            lock.share_failure(SyncError(error.code, error.message))
+            return error.message
+        emit("delivery.failed", cause="timeout", rounds=rounds.count)
+        steps.halve()
+        going_on = await self._remote.out_of_time(steps.upstream, steps.patience)
+        silent = f"The remote gave no answer in {timeout:g} s."
+        return going_on or (steps.error.message if steps.error else silent)
 
-    async def _carried(self, trip: Trip, asked: float) -> bool:
-        """Whether the branch has been seen since `asked`, with what the trip owes on it."""
-        owed, age = trip.owed, self.store.age("fetched")
-        if owed is None or age is None or age > trio.current_time() - asked:
-            return False
-        return await self.call(lambda: is_carried(self.store, owed))
+    async def _report(self, steps: Steps, failure: str | None, rounds: int) -> Delivery:
+        outbox = steps.outbox
+        (done, reason), sweeps = await self.call(lambda: (outbox.outcome(), steps.finish()))
+        if sweeps:
+            self._nursery.start_soon(self._sweep, steps, sweeps)
+        if rounds:
+            now = self._remote.now() if failure else 0
+            self._remote.contact(steps.upstream).update(
+                push_failure=failure or "", push_failed_at=now
+            )
+        if failure and not (done and outbox.goal.changes and steps.has_seen_branch()):
+            return Delivery("queued", failure, rounds)
+        if not failure and outbox.left_behind and rounds:
+            self.runtime.background(self.store.path)
+        elif not failure and steps.saw_abandoned:
+            self._nursery.start_soon(self._land_abandoned)
+        if not done:
+            return Delivery("queued", reason or "It is still queued.", rounds)
+        emit("delivery.finished", rounds=rounds)
+        return Delivery("refused" if reason else "pushed", reason, rounds)
 
-    async def _transport(self, timeout: float) -> Transport | None:
-        upstream = await self.call(lambda: find_upstream(self.store))
-        return Transport(self.store.path, upstream, timeout, self.stats) if upstream else None
+    async def _sweep(self, steps: Steps, names: list[str]) -> None:
+        with (
+            trio.move_on_after(min(self.policy.read_timeout * 2, self._maintenance.time_left())),
+            suppress(RelayError),
+        ):
+            await steps.parking.sweep(steps.upstream, names)
 
-    def has_remote(self) -> bool:
-        """Remembered for as long as the clone's config file stands, since every write asks."""
-        config = (self.store.git_dir / "config").stat()
-        stamp = (config.st_ino, config.st_mtime_ns)
-        if self._remotes is None or self._remotes[0] != stamp:
-            self._remotes = (stamp, bool(Store(self.store.path, self.store.notify).remotes()))
-        return self._remotes[1]
-
-    def _before_push(self) -> None:
-        if self._one_shot:
-            self._one_shot = False
-            self.housekeeper.soon(0)
+    async def _land_abandoned(self) -> None:
+        with suppress(RelayError):
+            await self.push_backlog(self.policy.read_timeout, parked=True)
 
 
 @asynccontextmanager
@@ -194,32 +257,29 @@ async def open_replica(
     notify: Notify,
     policy: Policy,
     *,
+    runtime: Runtime | None = None,
     progress: Progress = no_progress,
     one_shot: bool = False,
 ) -> AsyncIterator[Replica]:
-    """The queue of the store at `path`. On leaving, the checkout is up to date.
+    """The replica at `path`. On leaving, the checkout is brought up to date, time allowing.
 
-    `one_shot` says that one command follows, so the checkout is best refreshed beside its push.
+    `one_shot` says that one command follows, so the checkout is best refreshed beside its push,
+    and all upkeep ends by that command's deadline.
     """
+    deadline = trio.current_time() + policy.timeout if one_shot else math.inf
     patience = min(LOCK_PATIENCE, policy.timeout)
-    try:
-        store = await trio.to_thread.run_sync(open_store, path, notify, patience)
-    except DamagedError:
-        await repair_objects(path, notify, policy.timeout)
-        store = await trio.to_thread.run_sync(open_store, path, notify, patience)
-    index = Index(store, progress)
+    worker = await open_worker(path, notify, patience, runtime or Runtime())
+    index, maintenance = Index(worker.store, progress), Maintenance(worker, deadline, one_shot)
     try:
         async with plain_nursery() as chores:
             async with plain_nursery() as work:
-                replica = Replica(Worker(store, policy.timeout), index, policy, work, one_shot)
-                chores.start_soon(replica.housekeeper.run)
-                yield replica
+                chores.start_soon(maintenance.run)
+                yield Replica(worker, index, policy, work, maintenance)
             chores.cancel_scope.cancel()
     except RelayError:
-        with suppress(RelayError):
-            await replica.housekeeper.tidy()
+        await maintenance.tidy()
         raise
     else:
-        await replica.housekeeper.tidy()
+        await maintenance.tidy()
     finally:
         index.close()

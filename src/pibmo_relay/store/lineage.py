@@ -1,0 +1,104 @@
+"""How a fetched branch relates to this clone: whether it is the same store, and where they fork."""
+
+import os
+import re
+from itertools import islice
+
+from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.layout import ID_FILE, ROSTER_FILE, is_random
+from pibmo_relay.store.changes import additions
+from pibmo_relay.store.clone import Store
+from pibmo_relay.store.files import read_text, write_atomically
+from pibmo_relay.store.objects import Oid
+from pibmo_relay.store.snapshot import Snapshot
+from pibmo_relay.store.upstream import Upstream, remote_mismatch
+
+_ROSTER_PUSHES = "roster-pushes"
+_RECENT = 64
+
+
+def is_same_store(store: Store, local: Snapshot, tip: Snapshot) -> bool:
+    """One id, shared history or a shared message proves it. A missing id proves nothing."""
+    if local.blob(ID_FILE) and local.blob(ID_FILE) == tip.blob(ID_FILE):
+        return True
+    if store.fork(local.commit, tip.commit):
+        return True
+    # Two teams can send the same keyed message, so only a random id counts.
+    return any(is_random(one) and tip.locate(one) is not None for one in _message_ids(local))
+
+
+def holds_mail(snapshot: Snapshot) -> bool:
+    return len(snapshot.volumes) > 1 or snapshot.message_count(0) > 0
+
+
+def check_branch_is_ours(store: Store, upstream: Upstream, local: Snapshot, tip: Snapshot) -> None:
+    """Raise RelayError unless mail may pass between this clone and `tip`."""
+    if tip.commit and is_same_store(store, local, tip):
+        last_version(tip, local).check_version(str(upstream))
+    elif upstream.guessed:
+        raise remote_mismatch(local.roster, f"the only one here, {upstream}, is not this store")
+    elif tip.commit:
+        check_is_store(tip, upstream)
+        raise other_store(upstream)
+
+
+def check_is_store(tip: Snapshot, upstream: Upstream) -> None:
+    if tip.version is None:
+        raise RelayError(
+            "remote_not_a_store",
+            f"{upstream} has commits but no .relay-version, so it may be a product's own "
+            "repository. Give the store an empty repository or a branch of its own.",
+        )
+    tip.check_version(str(upstream))
+
+
+def other_store(upstream: Upstream) -> RelayError:
+    return RelayError(
+        "other_store",
+        f"{upstream} holds another team's store, so nothing was exchanged. Check the URL. To "
+        "make one store of the two, run `pibmo-relay-install --remote-url URL --merge`.",
+    )
+
+
+def last_version(tip: Snapshot, local: Snapshot) -> Snapshot:
+    """The latest state of the branch that had a `.relay-version`."""
+    return next((past for past in tip.history() if past.version), local)
+
+
+def roster_fork(store: Store, local: Snapshot, tip: Snapshot, base: Snapshot) -> Snapshot:
+    """The latest state whose roster both `local` and `tip` are built on."""
+    if tip.commit == base.commit or local.blob(ROSTER_FILE) == tip.blob(ROSTER_FILE):
+        return base
+    # It is earlier than `base` after a rewind, and later after a push whose reply was lost.
+    fork = store.fork(local.commit, tip.commit)
+    for pushed in _roster_pushes(store):
+        landed = tip.commit and pushed in store.repo and store.descends(tip.commit, pushed)
+        if landed and (fork is None or store.descends(pushed, fork)):
+            fork = pushed
+    ours = base.blob(ROSTER_FILE)
+    if fork is None and ours in (past.blob(ROSTER_FILE) for past in islice(tip.history(), _RECENT)):
+        return base  # History was restarted.
+    return store.at(fork)
+
+
+def note_roster_push(store: Store, commit: Oid) -> None:
+    """Remember a push of a roster change, which must not be replayed if it lands unheard."""
+    recent = [*_roster_pushes(store), commit][-_RECENT:]
+    write_atomically(
+        store.state_dir / _ROSTER_PUSHES, " ".join(map(str, recent)).encode(), durable=True
+    )
+
+
+def forget_roster_pushes(store: Store) -> None:
+    if _roster_pushes(store):
+        os.unlink(store.state_dir / _ROSTER_PUSHES)
+
+
+def _roster_pushes(store: Store) -> list[Oid]:
+    names = re.findall("[0-9a-f]{40}", read_text(store.state_dir / _ROSTER_PUSHES))
+    return [Oid(hex=name) for name in names]
+
+
+def _message_ids(snapshot: Snapshot) -> list[str]:
+    everything = additions(Snapshot(snapshot.objects, None), snapshot)
+    return [add.entry.id for add in everything if add.entry.kind == "message"]

@@ -1,0 +1,73 @@
+"""Parked commits: writing ours, remembering them, and reading other members'.
+
+Their mail is carried in the commit that we push. It never enters the local ref, so nobody reads
+it, queues it or is blocked by it before it is on the branch.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from pibmo_relay.model.leases import Claim
+from pibmo_relay.store import leases
+from pibmo_relay.store.bundles import Bundle
+from pibmo_relay.store.changes import additions, describe
+from pibmo_relay.store.clone import Store
+from pibmo_relay.store.commits import write_commit
+from pibmo_relay.store.files import read_text, write_atomically
+from pibmo_relay.store.objects import Oid
+from pibmo_relay.store.signing import restyle
+from pibmo_relay.store.transaction import Transaction
+
+_FILE = "parked.json"
+
+
+def write_parked(
+    store: Store, family: str, bundles: Sequence[Bundle], claims: Sequence[Claim], style: str
+) -> Oid:
+    """A parentless commit of these bundles and claims, remembered as `family/<commit>`."""
+    with store.commit_lock():
+        tx = Transaction(store.base()).apply(change for one in bundles for change in one.changes)
+        files = tx.files | {claim.path: claim.encode() for claim in claims}
+        summary = f"Park {describe(tx.applied) or 'a claim'}"
+        commit = restyle(store, write_commit(store.objects, None, files, [], summary), style)
+        _save(store, own_parked(store) | {f"{family}/{commit}": [one.key for one in bundles]})
+    return commit
+
+
+def own_parked(store: Store) -> dict[str, list[str]]:
+    """The refs that this clone may have left on the remote, each with its bundles' keys."""
+    try:
+        return dict(json.loads(read_text(store.state_dir / _FILE) or "{}"))
+    except (ValueError, TypeError):
+        return {}
+
+
+def purged_while_parked(store: Store) -> set[str]:
+    """The ids of messages that are purged here, and that another member could still land."""
+    keys = {key for keys in own_parked(store).values() for key in keys}
+    return {k for k in keys if store.snapshot().is_purged(k) and not store.base().is_purged(k)}
+
+
+def forget_parked(store: Store, names: Iterable[str]) -> None:
+    if gone := own_parked(store).keys() & set(names):
+        with store.commit_lock():
+            _save(store, {ref: keys for ref, keys in own_parked(store).items() if ref not in gone})
+
+
+def read_parked(store: Store, name: str, commit: Oid) -> Bundle:
+    """What a parked commit has that the branch lacks. Only new mail and claims count."""
+    if store.repo[commit].type_str != "commit":
+        return Bundle(name, (), 0)
+    base, parked, now = store.base(), store.at(commit), store.clock()
+    adds = additions(store.at(None), parked)
+    claims = [
+        claim
+        for claim in leases.parked_claims(parked)
+        if claim.deadline > now and leases.verdict(base, claim) is None
+    ]
+    # The remote has these objects already, so they add nothing to the size of a push.
+    return Bundle(name, adds if Transaction(base).apply(adds).files else (), 0, claims)
+
+
+def _save(store: Store, record: dict[str, list[str]]) -> None:
+    write_atomically(store.state_dir / _FILE, json.dumps(record).encode())

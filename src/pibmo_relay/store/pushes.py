@@ -1,0 +1,107 @@
+"""Writing the commit for one push: a child of the base, with just the chosen changes."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import NamedTuple
+
+from pibmo_relay.model.layout import ID_FILE, ROSTER_FILE
+from pibmo_relay.model.leases import Claim
+from pibmo_relay.store import leases, lineage
+from pibmo_relay.store.binding import bind
+from pibmo_relay.store.bundles import STORE, Bundle, key_of
+from pibmo_relay.store.changes import Add, Change, Put, changes_roster, describe, in_order
+from pibmo_relay.store.clone import Store
+from pibmo_relay.store.objects import Oid
+from pibmo_relay.store.signing import restyle
+from pibmo_relay.store.snapshot import Snapshot
+from pibmo_relay.store.transaction import Transaction
+
+
+_BINDING_STEP = 10_000
+
+
+class Push(NamedTuple):
+    """`commit` is for a branch at `parent`. `covers` is the local commit, if it has all of that."""
+
+    parent: Oid | None
+    commit: Oid
+    covers: Oid | None
+
+
+def write_push(
+    store: Store,
+    keys: set[str],
+    parked: Sequence[Bundle],
+    claims: Sequence[Claim],
+    *,
+    style: str,
+    random: Random,
+    probe: bool = False,
+    binding: bool = False,
+) -> Push | None:
+    """The queued changes with these `keys`, `parked` mail, and verdicts on all the claims.
+
+    None if the branch has it all already. A `probe` is written even then. `binding` binds
+    much more than an ordinary push does, and is reason enough for one.
+    """
+    with store.commit_lock():
+        base, local, queued = store.base(), store.snapshot(), store.queued()
+        needed = keys | {STORE} | (set() if base.sound_roster else {ROSTER_FILE})
+        ours = [change for change in queued if key_of(change) in needed]
+        covers = local.commit if len(ours) == len(queued) else None
+        if base.commit is None and covers:
+            return Push(None, restyle(store, _whole(store, local, queued, style), style), covers)
+
+        tx = Transaction(base).apply(ours)
+        own_files = dict(tx.files)
+        carried = (c for one in parked for c in one.changes if isinstance(c, Add))
+        tx.apply(in_order(add for add in carried if not local.is_purged(add.entry.id)))
+        now = store.clock()
+        if not probe:
+            leases.upkeep(store, tx, now)
+        leases.judge(tx, [*(claim for one in parked for claim in one.claims), *claims], now)
+        if not (tx.files or probe or binding):
+            return None
+        if not probe:
+            bind(tx, _BINDING_STEP) if binding else bind(tx)
+            if not tx.files:
+                return None
+        if not base.blob(ID_FILE):
+            tx.apply([Put(ID_FILE, new_store_id(random))])
+        if covers and tx.files == own_files and ours and _parents(store, covers) == [base.commit]:
+            commit = covers
+        else:
+            summary = (
+                f"Deliver {describe(tx.applied)}"
+                if tx.applied
+                else "Record leases and bind older mail"
+            )
+            commit = tx.write("Check that the host takes a push" if probe else summary)
+        commit = restyle(store, commit, style)
+        if changes_roster(ours):
+            lineage.note_roster_push(store, commit)
+        return Push(base.commit, commit, covers)
+
+
+def new_store_id(random: Random) -> bytes:
+    return f"{random.getrandbits(128):032x}\n".encode()
+
+
+def _whole(store: Store, local: Snapshot, queued: Sequence[Change], style: str) -> Oid:
+    """Everything, for an empty remote: with our history, unless that cannot or must not go."""
+    assert local.commit is not None
+    purges = any(isinstance(c, Add) and c.entry.kind == "tombstone" for c in queued)
+    if not (purges or store.repo.is_shallow or style != "anonymous"):
+        commit = local.commit
+    else:
+        last = store.objects.commit(local.commit)
+        summary = f"Deliver {describe(queued)}\n"
+        commit = store.repo.create_commit(
+            None, last.author, last.committer, summary, last.tree_id, []
+        )
+    lineage.note_roster_push(store, commit)
+    return commit
+
+
+def _parents(store: Store, commit: Oid) -> list[Oid]:
+    return store.objects.commit(commit).parent_ids
