@@ -1,132 +1,139 @@
-"""The benchmark: our engine beside two baselines, on the same remote and the same load."""
+"""One run's settings and stores. A measure gets copies, so the cached stores stay as built."""
 
-import math
 import os
-import time
+import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
-from functools import partial
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import trio
+from pibmo_relay.model.bound import BOUND_FOLDER
+from stress.benchmarks.scale.build import Spec, cached_remote
+from stress.benchmarks.results import Results
+from stress.benchmarks.timing import Sample, Word, run
+from stress.benchmarks.scale.traffic import RARE_WORD, READER, Shape
+from stress.benchmarks.programs import INSTALL, command
+from stress.git import git
+from stress.options import say
 
-from pibmo_relay import Policy
-from stress.checker import operations, store
-from stress.checker.branch import Branch
-from stress.clients import OpenClient
-from stress.clients.apart import open_apart
-from stress.clients.library import Library, open_library
-from stress.clients.reference import ReferenceLoop
-from stress.cluster import Cluster, Member, open_cluster
-from stress.git import workspace
-from stress.history import Request
-from stress.measure import latencies
-from stress.plan import Plan
-from stress.remotes import Transport
-
-_OURS = partial(open_library, policy=Policy())
-_NO_PARKING = partial(open_library, policy=Policy(parking=False, rounds=None, timeout=3600))
-ENGINES: dict[str, OpenClient] = {
-    "ours": partial(open_apart, _OURS),
-    "no-parking": partial(open_apart, _NO_PARKING),
-    "reference": ReferenceLoop.open,
-}
+# Past this, the words are left unindexed: only `search` needs them.
+_SEARCHED_UP_TO = 200_000
 
 
-@dataclass(frozen=True)
-class Cell:
-    """One point of the grid."""
+class Clone(NamedTuple):
+    """The reader's clone of a store, with its index built, and a path remote of its own."""
 
-    transport: Transport
-    delay: int
-    members: int
-    sends: int
-    engine: str
+    spec: Spec
+    path: Path
+    remote: Path
 
+    def command(self, name: str, *words: Word) -> tuple[Word, ...]:
+        return command(self.path, READER, name, *words)
 
-def grid(
-    transports: Sequence[Transport],
-    delays: Sequence[int],
-    members: Sequence[int],
-    sends: int,
-    engines: Sequence[str],
-) -> Iterator[Cell]:
-    """A path has no round trip, so it appears once whatever `delays` says."""
-    for transport in transports:
-        for delay in [0] if transport is Transport.PATH else delays:
-            for size in members:
-                yield from (Cell(transport, delay, size, sends, engine) for engine in engines)
+    def run(
+        self, name: str, *words: Word, stdin: bytes = b"", expected: str | None = None
+    ) -> Sample:
+        return run(*self.command(name, *words), stdin=stdin, expected=expected)
 
 
-def measure(cell: Cell) -> dict[str, Any]:
-    """One run of a cell: every member, in a clone of its own, sends its messages one by one."""
-    plan = Plan(members=cell.members, transport=cell.transport, delay=cell.delay)
+@dataclass
+class Bench:
+    """`sizes` ascend. `scratch` is on the same file system as `cache`, to allow hard links."""
 
-    async def load(root: Path) -> tuple[Cluster, Branch, float]:
-        async with open_cluster(root, plan, ENGINES[cell.engine]) as cluster:
-            cluster.hangs_after = math.inf
-            # The first fsync would otherwise pay for writing out all the new clones.
+    cache: Path
+    scratch: Path
+    sizes: Sequence[int]
+    roles: tuple[int, int]
+    shape: Shape
+    repeats: int
+    batch_lines: int
+    rejoin: bool
+    runs: int
+    crowd: int
+    watch: float
+    window: float
+    out: Path | None
+    results: Results = field(default_factory=lambda: Results(""))
+    _ready: set[Spec] = field(default_factory=set)
+
+    @property
+    def small(self) -> Spec:
+        return Spec(self.sizes[0], self.roles[0], self.shape)
+
+    @property
+    def large(self) -> Spec:
+        return self.small._replace(messages=self.sizes[-1])
+
+    @property
+    def specs(self) -> list[Spec]:
+        """Every size with the small team, and the smallest and largest with the big one."""
+        sized = [self.small._replace(messages=size) for size in self.sizes]
+        crowded = [spec._replace(roles=self.roles[1]) for spec in (self.small, self.large)]
+        return list(dict.fromkeys(sized + crowded))
+
+    @property
+    def sizes_compared(self) -> str:
+        return f"{self.large.messages:,} against {self.small.messages:,}"
+
+    @property
+    def few(self) -> int:
+        """The repeats for what is slow, or has no target."""
+        return min(self.repeats, 3)
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as name:
+            yield Path(name)
+
+    @contextmanager
+    def clones(self, *specs: Spec) -> Iterator[list[Clone]]:
+        with self.folder() as folder:
+            copies = [self._copy(spec, folder / str(n)) for n, spec in enumerate(specs)]
+            # Otherwise the first fsyncs would also pay for the copying.
             os.sync()
-            cluster.history.restart_clock()
-            before = time.process_time()
-            await send_together(cluster, cluster.members, cell.sends)
-            overhead = time.process_time() - before
-        # With no flush, so that mail which was given up on does not count.
-        return cluster, Branch(cluster.remote.bare, root / "fresh.git"), overhead
+            yield copies
 
-    with workspace() as root:
-        cluster, branch, overhead = trio.run(load, root)
-    entries = cluster.history.entries
-    violations = [*store.well_formed(branch), *operations.pushes(branch, cluster.history)]
-    errors = [e.outcome.defect or e.outcome.reason for e in entries if e.outcome.status != "ok"]
-    return asdict(cell) | {
-        "seconds": round(max(entry.end for entry in entries), 4),
-        "harness_cpu_seconds": round(overhead, 2),
-        "connections": sum(link.connections for link in cluster.remote.links),
-        "on_branch": len({mail.body for mail in branch.mail} & {e.request.body for e in entries}),
-        "gave_up": sum(entry.outcome.delivery != "pushed" for entry in entries),
-        "latencies": [round(seconds, 4) for seconds in latencies(entries)],
-        "rounds": [entry.outcome.rounds or 0 for entry in entries],
-        "errors": [f"{v.rule}: {v.detail}" for v in violations] + errors,
-        "when": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-    }
+    @cached_property
+    def flat_clone(self) -> tuple[Path, Sample]:
+        """A plain clone of the largest store's flat twin, and what making it took."""
+        remote, clone = self.scratch / "flat.git", self.scratch / "flat"
+        _copy_repository(cached_remote(self.cache, self.large._replace(flat=True)), remote)
+        os.sync()
+        return clone, run("git", "clone", "--quiet", remote.as_uri(), clone)
 
+    def cached_clone(self, spec: Spec) -> Path:
+        """A clone that the product joined, with an index that is current for this release."""
+        remote = cached_remote(self.cache, spec)
+        clone = Clone(spec, remote.with_name("clone"), remote)
+        if spec not in self._ready:
+            if self.rejoin or not clone.path.exists():
+                say(f"Joining the store of {spec.label}")
+                shutil.rmtree(clone.path, ignore_errors=True)
+                join(remote, clone.path)
+            words = ("search", RARE_WORD) if spec.messages <= _SEARCHED_UP_TO else ("list",)
+            clone.run(*words, "--offline")
+            self._ready.add(spec)
+        return clone.path
 
-async def send_together(cluster: Cluster, senders: Sequence[Member], each: int) -> None:
-    """Start a task for each of `senders` at the same moment, and have it send `each` messages."""
-    roles = cluster.history.roles
-
-    async def send(task: int, member: Member) -> None:
-        for number in range(each):
-            to = (roles[(task + number + 1) % len(roles)],)
-            body = f"{task}.{number} " + "The tests pass, and the branch is ready for review. " * 8
-            await cluster.perform(
-                member.client, Request("send", member.role, to, (), "Ready", body)
-            )
-
-    async with trio.open_nursery() as nursery:
-        for task, member in enumerate(senders):
-            nursery.start_soon(send, task, member)
+    def _copy(self, spec: Spec, folder: Path) -> Clone:
+        copy = Clone(spec, folder / "clone", folder / "remote.git")
+        _copy_repository(self.cached_clone(spec), copy.path)
+        _copy_repository(cached_remote(self.cache, spec), copy.remote)
+        git(copy.path, "remote", "set-url", "origin", copy.remote)
+        return copy
 
 
-def count_calls(tasks: int) -> dict[str, int]:
-    """What `tasks` simultaneous sends from one clone cost. The link counts connections too."""
+def join(remote: Path, store: Path) -> Sample:
+    return run(INSTALL, "--store", store, "--remote-url", remote.as_uri())
 
-    async def load(root: Path) -> dict[str, int]:
-        plan = Plan(members=1, transport=Transport.DAEMON)
-        async with open_cluster(root, plan, _OURS) as cluster:
-            (member,) = cluster.members
-            assert isinstance(member.client, Library)
-            before = member.link.connections
-            await send_together(cluster, [member] * tasks, 1)
-            stats = member.client.relay.stats
-        return {
-            "fetches": stats.fetches,
-            "pushes": stats.pushes,
-            "connections": member.link.connections - before,
-            "on_branch": len(Branch(cluster.remote.bare, root / "fresh.git").mail),
-        }
 
-    with workspace() as root:
-        return trio.run(load, root)
+def _copy_repository(source: Path, target: Path) -> None:
+    def link_or_copy(old: str, new: str) -> None:
+        # Objects and bound volumes are replaced and never changed, so they can be shared.
+        shared = {"objects", BOUND_FOLDER} & {*Path(old).relative_to(source).parts[:2]}
+        (os.link if shared else shutil.copy2)(old, new)
+
+    shutil.copytree(source, target, copy_function=link_or_copy)

@@ -1,4 +1,4 @@
-"""`python -m stress.benchmarks.checkin`: a check-in of 100 queued messages against one of 1.
+"""A vault check-in of 100 queued messages against one of 1.
 
 It uses the real sgit and its real server, from the environment that SGIT_VENV names. Both default
 to outside hosts, so `loopback_server` is the only way in which this project starts them.
@@ -7,7 +7,6 @@ to outside hosts, so `loopback_server` is the only way in which this project sta
 import json
 import os
 import socket
-import statistics
 import subprocess
 import sys
 import time
@@ -16,16 +15,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Annotated
 
 import tenacity
-import typer
 
+from functools import partial
+from stress.benchmarks.bench import Bench
+from stress.benchmarks.timing import Sample, interleave
 from stress.git import HarnessError
 
 ACCESS_TOKEN = "loopback-access-token"
-LIMIT = 2.0
+_MESSAGES = 100
 _SERVER = "sgraph_ai_app_send.lambda__user.lambda_function.lambda_handler__user:app"
 
 
@@ -153,27 +152,12 @@ def time_check_in(server: Server, folder: Path, messages: int) -> float:
     return took
 
 
-def main(
-    messages: Annotated[int, typer.Option(min=2, help="The size of the long queue.")] = 100,
-    runs: Annotated[int, typer.Option(min=1, help="Pairs of check-ins, taken in turn.")] = 5,
-) -> None:
-    """Print the median times and their ratio as JSON. Exits 1 if the ratio is over 2."""
-    times: dict[int, list[float]] = {1: [], messages: []}
-    with TemporaryDirectory() as scratch:
-        os.environ["HOME"] = scratch
-        try:
-            with loopback_server(Path(scratch)) as server:
-                for run in range(runs):
-                    for size, taken in times.items():
-                        taken.append(time_check_in(server, Path(scratch, f"{run}-{size}"), size))
-        except HarnessError as error:
-            sys.exit(f"stress.benchmarks.checkin: {error}")
-    one, many = map(statistics.median, times.values())
-    figures = {"one_s": one, "many_s": many, "ratio": many / one}
-    rounded = {name: round(value, 2) for name, value in figures.items()}
-    print(json.dumps({"messages": messages, "runs": runs, **rounded}))
-    raise typer.Exit(many / one > LIMIT)
+def check_in(bench: Bench) -> None:
+    def once(server: Server, messages: int) -> Sample:
+        with bench.folder() as folder:
+            return Sample(time_check_in(server, folder / "team", messages))
 
-
-if __name__ == "__main__":
-    typer.run(main)
+    with bench.folder() as home, loopback_server(home) as server:
+        rivals = {size: partial(once, server, size) for size in (_MESSAGES, 1)}
+        many, one = (s.seconds for s in interleave(rivals, bench.few, warm_up=False).values())
+    bench.results.at_most(2, f"A check-in of {_MESSAGES} messages, against one of 1", "s", many, one)

@@ -4,25 +4,25 @@ import json
 import os
 import random
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-import trio
-
-from stress.benchmarks.scale.bench import Bench, Clone, join
+from stress.benchmarks.bench import Bench, Clone, join
 from stress.benchmarks.scale.build import Spec, cached_remote
 from stress.benchmarks.scale.operations import SEND, small_body
-from stress.benchmarks.scale.timing import Program, Sample, interleave, run
+from stress.benchmarks.timing import Program, Sample, interleave, run
 from stress.benchmarks.scale.traffic import READER, WRITER, prose
 from stress.clients.reference import ReferenceLoop
-from stress.git import HarnessError
-from stress.history import Request
+from stress.git import BRANCH, HarnessError, git
+from pibmo_relay.model.bound import BOUND_FOLDER
+from pibmo_relay.model.layout import VOLUME_SIZE
+from stress.benchmarks.everyday import loop_send
+from stress.benchmarks.programs import hook_event
 
 _BATCH = 1000
-_GIBIBYTE = 1 << 30
+_BATCH_MEMORY = 400 << 20
 _PAGE_LIMIT = 5_000_000
 
 
@@ -34,26 +34,17 @@ def added_bytes(bench: Bench) -> None:
 
     with bench.clones(bench.large, bench.small) as clones:
         large, small = (median(added(clone) for _ in range(bench.few)) for clone in clones)
-    sizes = f"{bench.large.messages:,} against {bench.small.messages:,}"
-    bench.results.require(
-        "bytes", f"Bytes added by a send, {sizes}", "B", large, small, "at most", 2
-    )
+    bench.results.at_most(2, f"Bytes added by a send, {bench.sizes_compared}", "B", large, small)
 
 
 def reference(bench: Bench) -> None:
-    loop = ReferenceLoop(bench.flat_clone[0])
-
-    def plain_send() -> Sample:
-        request = Request("send", READER, (WRITER,), (), "Timing", small_body(clone)["body"])
-        start = time.perf_counter()
-        if trio.run(loop.send, request).delivery != "pushed":
-            raise HarnessError("the reference loop did not push")
-        return Sample(time.perf_counter() - start)
-
+    flat, cloning = bench.flat_clone
+    bench.results.record("`git clone` of the flat store", {bench.large.label: cloning})
+    loop = partial(loop_send, ReferenceLoop(flat), READER, WRITER)
     with bench.clones(bench.large) as (clone,):
-        found = interleave({"loop": plain_send, "send": partial(_send, clone)}, bench.few)
+        found = interleave({"loop": loop, "send": partial(_send, clone)}, bench.few)
     measure = f"The reference loop on a flat store, against `send`, at {bench.large.messages:,}"
-    _hold(bench, "reference", measure, found["loop"], found["send"], "at least", 10)
+    bench.results.at_least(10, measure, "s", found["loop"].seconds, found["send"].seconds)
 
 
 def start_up(bench: Bench) -> None:
@@ -75,28 +66,25 @@ def _start_up(bench: Bench, spec: Spec) -> None:
         rivals, (writing, reading, reading), (1.4, 1.2, 1.2), strict=False
     ):
         measure = f'{name} at {spec.messages:,}, against `python -c "{code}"`'
-        _hold(bench, "start-up", measure, found[name], found[code], "at most", bound)
+        _hold(bench, bound, measure, found[name], found[code])
 
 
 def hook(bench: Bench) -> None:
-    def event(name: str) -> bytes:
-        return json.dumps({"session_id": "timing", "hook_event_name": name}).encode()
-
     def nothing_new() -> Sample:
-        sample, said = Program(*clone.command("hook")).finish(event("PostToolUse"))
+        sample, said = Program(*clone.command("hook")).finish(hook_event("PostToolUse"))
         if said:
             raise HarnessError(f"the hook had something to say: {said}")
         return sample
 
     with bench.clones(bench.large) as (clone,):
-        clone.run("hook", stdin=event("SessionStart"))
+        clone.run("hook", stdin=hook_event("SessionStart"))
         rivals: dict[str, Callable[[], Sample]] = {
             "hook": nothing_new,
             "python": partial(run, sys.executable, "-c", "pass"),
         }
         found = interleave(rivals, 4 * bench.repeats)
     measure = "A mid-turn hook with nothing new, against `python -c pass`"
-    _hold(bench, "hook", measure, found["hook"], found["python"], "at most", 5)
+    _hold(bench, 5, measure, found["hook"], found["python"])
 
 
 def batch(bench: Bench) -> None:
@@ -106,7 +94,7 @@ def batch(bench: Bench) -> None:
         rivals = {"many": partial(many.run, "send", "--batch", file), "one": partial(_send, one)}
         found = interleave(rivals, bench.few)
     measure = f"`send --batch` of {lines:,}, against one `send`"
-    _hold(bench, "batch", measure, found["many"], found["one"], "at most", 6)
+    _hold(bench, 6, measure, found["many"], found["one"])
 
 
 def batch_memory(bench: Bench) -> None:
@@ -114,13 +102,30 @@ def batch_memory(bench: Bench) -> None:
         file = _batch_file(clone.path.with_name("batch.jsonl"), bench.batch_lines)
         sample = clone.run("send", "--batch", file, "--timeout", "600")
     name = f"`send --batch` of {bench.batch_lines:,}"
-    bench.results.record("batch-memory", name, {bench.small.label: sample})
-    measure = f"Peak memory of {name}"
-    bench.results.require("batch-memory", measure, "B", sample.memory, None, "at most", _GIBIBYTE)
+    bench.results.record(name, {bench.small.label: sample})
+    assert sample.memory is not None
+    bench.results.at_most(_BATCH_MEMORY, f"Peak memory of {name}", "B", sample.memory)
+
+
+def binding(bench: Bench) -> None:
+    """From two full volumes until the first is bound. Each send binds a part of it."""
+    spec = bench.small._replace(messages=2 * VOLUME_SIZE)
+    sends = []
+    with bench.clones(spec, bench.small) as (clone, ordinary):
+        while git(clone.remote, "ls-tree", BRANCH, "mail"):
+            if len(sends) == VOLUME_SIZE // 10:
+                raise HarnessError(f"{len(sends)} sends did not bind a volume")
+            before = git(clone.remote, "ls-tree", BRANCH, BOUND_FOLDER)
+            pair = _send(clone), _send(ordinary)
+            sends.append((*pair, before != git(clone.remote, "ls-tree", BRANCH, BOUND_FOLDER)))
+    slowest = Sample(max(sample.seconds for sample, _, bound in sends if bound))
+    usual = Sample(median(sample.seconds for _, sample, _ in sends))
+    measure = "The slowest of the sends that bind a volume, against an ordinary CLI `send`"
+    _hold(bench, 2, measure, slowest, usual)
 
 
 def joining(bench: Bench) -> None:
-    """Once each: both take long enough for that. Both go through git's transport, as `file://`."""
+    """Once, since it takes long enough for that. It goes through git's transport, as `file://`."""
     remote = cached_remote(bench.cache, bench.large)
     with bench.folder() as folder:
         os.sync()
@@ -129,37 +134,35 @@ def joining(bench: Bench) -> None:
             "`pibmo-relay-install`": join(remote, clone.path),
             "first `list`": clone.run("list"),
         }
-    plain = bench.flat_clone[1]
-    for name, sample in {**steps, "`git clone` of the flat twin": plain}.items():
-        bench.results.record("join", name, {bench.large.label: sample})
-    measure = (
-        f"Joining at {bench.large.messages:,} and listing, against `git clone` of a flat store"
-    )
+    for name, sample in steps.items():
+        bench.results.record(name, {bench.large.label: sample})
     joined = Sample(sum(sample.seconds for sample in steps.values()))
-    _hold(bench, "join", measure, joined, plain, "at most", 1)
+    with bench.clones(bench.large) as (clone,):
+        _hold_in_sends(bench, 20, "Joining and the first `list`", joined, clone)
 
 
 def report(bench: Bench) -> None:
     with bench.clones(*bench.specs) as clones:
         pages = {clone: clone.path.with_name("report.html") for clone in clones}
         rivals = {c.spec.label: partial(c.run, "report", "--out", pages[c]) for c in clones}
-        bench.results.record("report", "report", interleave(rivals, bench.few, warm_up=False))
+        bench.results.record("report", interleave(rivals, bench.few, warm_up=False))
         for clone, page in pages.items():
             measure, size = f"The page against 5 MB, {clone.spec.label}", page.stat().st_size
-            bench.results.require("report", measure, "B", size, None, "at most", _PAGE_LIMIT)
+            bench.results.at_most(_PAGE_LIMIT, measure, "B", size)
 
 
-def doctor(bench: Bench, *, largest: bool) -> None:
-    """Once each, since it reads the whole store: either the largest store or the other sizes."""
-    sizes = bench.sizes[-1:] if largest else bench.sizes[:-1]
-    with bench.clones(*(bench.small._replace(messages=size) for size in sizes)) as clones:
-        bench.results.record("doctor", "doctor", {c.spec.label: c.run("doctor") for c in clones})
+def doctor(bench: Bench) -> None:
+    with bench.clones(bench.large) as (clone,):
+        _hold_in_sends(bench, 30, "`doctor`", clone.run("doctor"), clone)
 
 
-def _hold(
-    bench: Bench, group: str, measure: str, ours: Sample, theirs: Sample, rule: str, bound: float
-) -> None:
-    bench.results.require(group, measure, "s", ours.seconds, theirs.seconds, rule, bound)
+def _hold_in_sends(bench: Bench, bound: float, name: str, sample: Sample, clone: Clone) -> None:
+    (send,) = interleave({"send": partial(_send, clone)}, bench.few).values()
+    _hold(bench, bound, f"{name} at {clone.spec.messages:,}, against a CLI `send`", sample, send)
+
+
+def _hold(bench: Bench, bound: float, measure: str, ours: Sample, theirs: Sample) -> None:
+    bench.results.at_most(bound, measure, "s", ours.seconds, theirs.seconds)
 
 
 def _send(clone: Clone) -> Sample:

@@ -1,117 +1,67 @@
 """Timing every operation on every store, through the CLI, the library and MCP."""
 
-import sys
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from stress.benchmarks.scale.bench import Bench, Clone
+from stress.benchmarks.bench import Bench, Clone
+from stress.benchmarks.programs import LibraryProgram, McpProgram
 from stress.benchmarks.scale.build import Spec
-from stress.benchmarks.scale.operations import Operation, Values, fill
-from stress.benchmarks.scale.timing import Program, Sample, interleave
+from stress.benchmarks.scale.operations import Operation, fill
 from stress.benchmarks.scale.traffic import READER
-from stress.git import HarnessError
+from stress.benchmarks.timing import Sample, interleave
+from stress.options import say
 
-Caller = Callable[[Operation, Values], Sample]
+INTERFACES = ("cli", "library", "mcp")
 
-MAX_GROWTH = 1.3
+_MAX_GROWTH = 1.3
+_MAX_GROWTH_TO_A_MILLION = 1.5
+# Of a search that most messages match.
+_MAX_SEARCH_GROWTH = 3
 
 
 def measure(bench: Bench, interface: str, operations: Sequence[Operation]) -> None:
+    programs: dict[Spec, LibraryProgram | McpProgram] = {}
     lives: dict[Spec, Sample] = {}
-    with bench.clones(*bench.specs) as clones, ExitStack() as sessions:
-        callers = {
-            clone: sessions.enter_context(_SESSIONS[interface](clone, lives)) for clone in clones
-        }
 
-        def once(operation: Operation, clone: Clone) -> Sample:
-            return callers[clone](operation, operation.prepare(clone))
+    def once(op: Operation, clone: Clone) -> Sample:
+        values = op.prepare(clone)
+        if interface != "cli":
+            return programs[clone.spec].call(*fill(list(getattr(op, interface)), values))
+        body = values.get("body", "").encode()
+        return clone.run(*fill(op.cli.split(), values), stdin=body, expected=op.notice)
 
+    def finish(spec: Spec) -> None:
+        lives[spec], _ = programs[spec].finish()
+
+    with bench.clones(*bench.specs) as clones, ExitStack() as running:
+        for clone in clones if interface != "cli" else ():
+            start = LibraryProgram if interface == "library" else McpProgram
+            programs[clone.spec] = start(clone.path, READER)
+            running.callback(finish, clone.spec)
         for op in operations:
-            print(f"{interface}:{op.name}", file=sys.stderr)
+            say(f"{interface}:{op.name}")
             specs = bench.specs if op.held or op.by_roles else (bench.small, bench.large)
             rivals = {c.spec: partial(once, op, c) for c in clones if c.spec in specs}
             found = interleave(rivals, bench.repeats if op.held else bench.few, warm_up=op.held)
-            bench.results.record(interface, op.name, {s.label: found[s] for s in found})
+            bench.results.record(op.name, {spec.label: found[spec] for spec in found})
             if op.held:
-                _compare(bench, interface, f"`{op.name}`", found)
+                _compare(bench, f"`{op.name}`", found)
+            elif (interface, op.name) == ("library", "search-common"):
+                times = (found[spec].seconds for spec in (bench.large, bench.small))
+                measure = f"`search` for a common word, {bench.sizes_compared}"
+                bench.results.at_most(_MAX_SEARCH_GROWTH, measure, "s", *times)
     if lives:
-        bench.results.record(interface, "whole session", {s.label: lives[s] for s in bench.specs})
+        bench.results.record("whole session", {spec.label: lives[spec] for spec in bench.specs})
+        _compare(bench, "The whole session's", lives, timed=False)
 
 
-def _compare(bench: Bench, interface: str, name: str, found: Mapping[Spec, Sample]) -> None:
+def _compare(bench: Bench, name: str, found: Mapping[Spec, Sample], *, timed: bool = True) -> None:
+    bound = _MAX_GROWTH_TO_A_MILLION if bench.large.messages >= 10**6 else _MAX_GROWTH
     for roles in dict.fromkeys(bench.roles):
         small, large = (found[spec._replace(roles=roles)] for spec in (bench.small, bench.large))
-        sizes = f"{bench.large.messages:,} against {bench.small.messages:,}, {roles} roles"
-        require = partial(bench.results.require, interface)
-        require(f"{name} time, {sizes}", "s", large.seconds, small.seconds, "at most", MAX_GROWTH)
+        sizes = f"{bench.sizes_compared}, {roles} roles"
+        if timed:
+            bench.results.at_most(bound, f"{name} time, {sizes}", "s", large.seconds, small.seconds)
         if large.memory:
-            require(
-                f"{name} memory, {sizes}", "B", large.memory, small.memory, "at most", MAX_GROWTH
-            )
-
-
-@contextmanager
-def _cli(clone: Clone, _: dict[Spec, Sample]) -> Iterator[Caller]:
-    yield lambda op, values: clone.run(
-        *fill(op.cli.split(), values), stdin=values.get("body", "").encode(), expected=op.notice
-    )
-
-
-@contextmanager
-def _library(clone: Clone, lives: dict[Spec, Sample]) -> Iterator[Caller]:
-    member = Program(
-        sys.executable, "-P", Path(__file__).with_name("member.py"), clone.path, READER
-    )
-
-    def call(op: Operation, values: Values) -> Sample:
-        assert op.library is not None
-        member.tell(fill(list(op.library), values))
-        return Sample(member.hear())
-
-    try:
-        member.tell(["who", {}])
-        member.hear()
-        yield call
-    finally:
-        lives[clone.spec], _ = member.finish()
-
-
-@contextmanager
-def _mcp(clone: Clone, lives: dict[Spec, Sample]) -> Iterator[Caller]:
-    # Spoken directly: the SDK's client would add its own time to both sides of every ratio.
-    server = Program(*clone.command("mcp"))
-
-    def request(method: str, **params: Any) -> Any:
-        server.tell(
-            {"jsonrpc": "2.0", "id": time.monotonic_ns(), "method": method, "params": params}
-        )
-        answer = server.hear()
-        if "error" in answer or answer["result"].get("isError"):
-            raise HarnessError(f"the MCP server refused {params.get('name', method)}: {answer}")
-        return answer["result"]
-
-    def call(op: Operation, values: Values) -> Sample:
-        assert op.mcp is not None
-        name, arguments = fill(list(op.mcp), values)
-        start = time.perf_counter()
-        result = request("tools/call", name=name, arguments=arguments)
-        seconds = time.perf_counter() - start
-        if result["structuredContent"].keys() & {"reason", "stale", "timed_out", "problem"}:
-            raise HarnessError(f"{name} did not do all of its work: {result}")
-        return Sample(seconds)
-
-    try:
-        client = {"name": "stress.benchmarks.scale", "version": "1"}
-        request("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
-        server.tell({"jsonrpc": "2.0", "method": "notifications/initialized"})
-        yield call
-    finally:
-        lives[clone.spec], _ = server.finish()
-
-
-_SESSIONS = {"cli": _cli, "library": _library, "mcp": _mcp}
-INTERFACES = tuple(_SESSIONS)
+            bench.results.at_most(bound, f"{name} memory, {sizes}", "B", large.memory, small.memory)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pibmo_relay.model.compose import Draft, compose
 from pibmo_relay.model.message import Header
 from pibmo_relay.model.roster import build_roster
-from stress.benchmarks.scale.bench import Clone
+from stress.benchmarks.bench import Clone
 from stress.benchmarks.scale.build import append
 from stress.benchmarks.scale.traffic import (
     COMMON_WORD,
@@ -37,6 +37,9 @@ _READ: tuple[str, Call, Call] = (
     ("read", {"id": "{id}"}),
 )
 
+_KEYED: Call = ("send", {**_SEND[1], "key": "{key}"})
+
+WRITES = ("send", "send-keyed", "read", "reply", "archive")
 SEND = f"send --to {WRITER} --subject Timing --body-file -"
 
 
@@ -57,7 +60,8 @@ def _arrive(clone: Clone, body: str = "", parent: Header | None = None) -> Value
     """A teammate's message lands on the remote, so the command has something to fetch."""
     draft = Draft(to=READER, subject="News", body=body or prose(_RNG, 80))
     message = compose(draft, WRITER, _ROSTER, datetime.now(UTC), parent)
-    append(clone.remote, sending(message, clone.spec.newest_volume))
+    author, date, files = sending(message, clone.spec.newest_volume)
+    append(clone.remote, author, date, {entry.path: data for entry, data in files.items()})
     return small_body(clone) | {"id": message.id}
 
 
@@ -65,9 +69,13 @@ def _arrive_large(clone: Clone) -> Values:
     return _arrive(clone, _mebibyte())
 
 
+def _keyed(clone: Clone) -> Values:
+    return small_body(clone) | {"key": str(uuid.uuid4())}
+
+
 def _answered_already(clone: Clone) -> Values:
     """A keyed request's id is known beforehand, so its answer can be there with no time to wait."""
-    values = small_body(clone) | {"key": str(uuid.uuid4())}
+    values = _keyed(clone)
     draft = Draft(to=WRITER, subject="Timing", body=values["body"], key=values["key"])
     request = compose(replace(draft, type="request"), READER, _ROSTER, datetime.now(UTC))
     _arrive(clone, parent=request)
@@ -113,6 +121,7 @@ OPERATIONS = (
     ),
     Operation("search", f"search {RARE_WORD}", *_alike("search", words=RARE_WORD), held=True),
     Operation("send", SEND, _SEND, _SEND, small_body, held=True),
+    Operation("send-keyed", SEND + " --key {key}", _KEYED, _KEYED, _keyed, held=True),
     Operation("read", *_READ, _arrive, held=True),
     Operation("list-offline", "list --offline", ("list", {"offline": True})),
     Operation("notify-offline", "notify --offline", ("notify", {"offline": True})),
@@ -140,6 +149,7 @@ OPERATIONS = (
         ("reply", {"message_id": "{id}", "body": "{body}"}),
         ("reply", {"id": "{id}", "body": "{body}"}),
         _arrive,
+        held=True,
     ),
     Operation(
         "ask",
@@ -155,6 +165,7 @@ OPERATIONS = (
         ("archive", {"message_ids": ["{id}"]}),
         ("archive", {"ids": ["{id}"]}),
         _arrive,
+        held=True,
     ),
     Operation("read-all", "read --all", ("read_all", {}), ("read", {}), _arrive),
     Operation("flush", "flush", ("flush", {}), None, _one_queued),

@@ -1,8 +1,9 @@
-"""The library with no remote: what one fsynced send costs, and what many at once share."""
+"""The library: what one fsynced send costs, from each client, and what many at once share."""
 
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -12,10 +13,11 @@ from pygit2.enums import FileMode
 
 from pibmo_relay import Relay, open_relay
 from pibmo_relay.model.layout import volume_root
-from stress.benchmarks.scale.bench import Bench, Clone
+from stress.benchmarks.bench import Bench, Clone
 from stress.benchmarks.scale.operations import small_body
-from stress.benchmarks.scale.timing import Sample, interleave
+from stress.benchmarks.timing import Sample, interleave
 from stress.benchmarks.scale.traffic import READER, WRITER
+from stress.benchmarks.programs import LibraryProgram
 from stress.format import message_files
 from stress.git import BRANCH, git
 from stress.history import Request
@@ -37,10 +39,30 @@ def throughput(bench: Bench) -> None:
         "bare": partial(fresh, partial(_commit_barely, alone)),
     }
     many, one, bare = (s.seconds for s in interleave(rivals, bench.few, warm_up=False).values())
-    require = partial(bench.results.require, "throughput")
-    require(f"{SENDERS} concurrent senders, against one", "/s", 1 / many, 1 / one, "at least", 15)
-    require(f"{SENDERS} concurrent senders (an aim)", "/s", 1 / many, None, "at least", 650)
-    require("One sender, against a bare fsynced pygit2 commit", "s", one, bare, "at most", 2)
+    results = bench.results
+    results.at_least(15, f"{SENDERS} concurrent senders, against one", "/s", 1 / many, 1 / one)
+    results.at_least(650, f"{SENDERS} concurrent senders (an aim)", "/s", 1 / many)
+    results.at_most(2, "One sender, against a bare fsynced pygit2 commit", "s", one, bare)
+
+
+def clients(bench: Bench) -> None:
+    """A send under asyncio and from blocking code, against one under trio. Each has a process."""
+    names = ("trio", "asyncio", "blocking")
+    for remote in ("a path remote", "no remote"):
+        with bench.clones(*[bench.small] * len(names)) as clones, ExitStack() as running:
+            rivals = {}
+            for name, clone in zip(names, clones, strict=True):
+                if remote == "no remote":
+                    git(clone.path, "remote", "remove", "origin")
+                program = LibraryProgram(clone.path, READER, name)
+                running.callback(program.finish)
+                mail = {"to": WRITER, "subject": "Timing", **small_body(clone)}
+                rivals[name] = partial(program.call, "send", mail)
+            found = interleave(rivals, 6 * bench.repeats)
+        bench.results.record(f"`send`, {remote}", found)
+        for name in names[1:]:
+            times = (found[name].seconds, found["trio"].seconds)
+            bench.results.at_most(1.1, f"`send`, {name} against trio, {remote}", "s", *times)
 
 
 async def _send(senders: int, each: int, clone: Clone) -> float:

@@ -44,7 +44,7 @@ class Write(NamedTuple):
 
     author: str
     date: datetime
-    files: dict[str, bytes]
+    files: dict[Entry, bytes]
 
 
 def role_names(roles: int) -> list[str]:
@@ -63,8 +63,8 @@ def largest_body(rng: random.Random) -> str:
 
 
 def sending(message: Message, volume: int) -> Write:
-    files = {Entry("message", volume, message.id).path: encode(message)}
-    files |= {entry.path: encode_pointer(message) for entry in pointers(message, volume)}
+    files = {Entry("message", volume, message.id): encode(message)}
+    files |= {entry: encode_pointer(message) for entry in pointers(message, volume)}
     return Write(message.sender, message.date, files)
 
 
@@ -157,4 +157,4 @@ class Traffic:
     def _mark(self, role: str, fact: str, messages: list[tuple[str, int]]) -> Write:
         stamp = marker_stamp(self._now)
         markers = (Entry("marker", volume, one, role, fact, stamp) for one, volume in messages)
-        return Write(role, self._now, {marker.path: b"" for marker in markers})
+        return Write(role, self._now, dict.fromkeys(markers, b""))

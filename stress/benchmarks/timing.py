@@ -60,7 +60,7 @@ class Program:
         with self._figures as figures:
             output, errors = self._process.communicate(stdin)
             notices = errors.decode(errors="replace").splitlines()
-            surprised = any(not self._expected or self._expected not in line for line in notices)
+            surprised = any(self._expected is None or self._expected not in line for line in notices)
             if self._process.returncode or surprised:
                 said = (errors or output).decode(errors="replace")[-2000:]
                 raise HarnessError(f"{self._name} exited {self._process.returncode}: {said}")
@@ -78,7 +78,7 @@ def run(*command: Word, stdin: bytes = b"", expected: str | None = None) -> Samp
 
 
 def interleave(
-    rivals: Mapping[K, Callable[[], Sample]], repeats: int, *, warm_up: bool = True
+    rivals: Mapping[K, Callable[[], Sample]], repeats: int, warm_up: bool = True
 ) -> dict[K, Sample]:
     """The medians of `repeats` rounds. Each round runs every rival once, and another goes first."""
     order = list(rivals)
