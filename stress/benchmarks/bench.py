@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pibmo_relay.model.bound import BOUND_FOLDER
-from stress.benchmarks.scale.build import Spec, cached_remote
-from stress.benchmarks.results import Results
-from stress.benchmarks.timing import Sample, Word, run
-from stress.benchmarks.scale.traffic import RARE_WORD, READER, Shape
 from stress.benchmarks.programs import INSTALL, command
+from stress.benchmarks.results import Results
+from stress.benchmarks.scale.build import Spec, cached_remote
+from stress.benchmarks.scale.traffic import RARE_WORD, READER, Shape
+from stress.benchmarks.timing import Sample, Word, run
 from stress.git import git
 from stress.options import say
 

@@ -13,12 +13,12 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 
 import tenacity
 
-from functools import partial
 from stress.benchmarks.bench import Bench
 from stress.benchmarks.timing import Sample, interleave
 from stress.git import HarnessError
@@ -160,4 +160,6 @@ def check_in(bench: Bench) -> None:
     with bench.folder() as home, loopback_server(home) as server:
         rivals = {size: partial(once, server, size) for size in (_MESSAGES, 1)}
         many, one = (s.seconds for s in interleave(rivals, bench.few, warm_up=False).values())
-    bench.results.at_most(2, f"A check-in of {_MESSAGES} messages, against one of 1", "s", many, one)
+    bench.results.at_most(
+        2, f"A check-in of {_MESSAGES} messages, against one of 1", "s", many, one
+    )

@@ -124,9 +124,19 @@ def bench_command(
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         compileall.compile_dir(Path(pibmo_relay.__file__).parent, quiet=1)
         bench = Bench(
-            *(cache or scratch, scratch, counts, (teams[0], teams[-1])),
-            *(Shape(seed, replies, archived, words), repeats, batch_lines, rejoin),
-            *(runs, crowd, watch, window, out),
+            cache=cache or scratch,
+            scratch=scratch,
+            sizes=counts,
+            roles=(teams[0], teams[-1]),
+            shape=Shape(seed, replies, archived, words),
+            repeats=repeats,
+            batch_lines=batch_lines,
+            rejoin=rejoin,
+            runs=runs,
+            crowd=crowd,
+            watch=watch,
+            window=window,
+            out=out,
         )
         for name, part in chosen.items():
             found[name] = _run(bench, name, part)
@@ -141,7 +151,8 @@ def _run(bench: Bench, name: str, part: Part) -> Results:
     """A part that fails does not stop the others, since a run is long."""
     setup = (
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, load "
-        f"{os.getloadavg()[0]:.2f}. Python {platform.python_version()}, pygit2 {version('pygit2')}, "
+        f"{os.getloadavg()[0]:.2f}. Python {platform.python_version()}, "
+        f"pygit2 {version('pygit2')}, "
         f"{git(bench.scratch, '--version')}. Repeats {bench.repeats}, runs {bench.runs}, "
         f"{', '.join(f'{key} {value}' for key, value in vars(bench.shape).items())}."
     )

@@ -14,7 +14,6 @@ from pibmo_relay import Policy
 from stress.benchmarks.bench import Bench
 from stress.benchmarks.scoreboard import Cell, Runs, score
 from stress.benchmarks.teams import BODY, ROUND_TRIP, connections, set_delay
-from stress.options import say
 from stress.checker import operations, store
 from stress.checker.branch import Branch
 from stress.clients import OpenClient
@@ -25,6 +24,7 @@ from stress.cluster import Cluster, Member, open_cluster
 from stress.git import HarnessError, workspace
 from stress.history import Request
 from stress.measure import latencies
+from stress.options import say
 from stress.plan import Plan
 from stress.remotes import Transport
 

@@ -87,7 +87,10 @@ def _over_ssh(bench: Bench, sockets: str, cluster: Cluster) -> None:
 
 def loop_send(loop: ReferenceLoop, role: str, to: str) -> Sample:
     start = time.perf_counter()
-    if trio.run(loop.send, Request("send", role, (to,), (), "Ready", teams.BODY)).delivery != "pushed":
+    if (
+        trio.run(loop.send, Request("send", role, (to,), (), "Ready", teams.BODY)).delivery
+        != "pushed"
+    ):
         raise HarnessError("the reference loop did not push")
     return Sample(time.perf_counter() - start)
 

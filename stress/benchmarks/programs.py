@@ -40,7 +40,9 @@ class McpProgram(Program):
     def __init__(self, store: Path, role: str) -> None:
         super().__init__(*command(store, role, "mcp"))
         client = {"name": "stress.benchmarks", "version": "1"}
-        self._request("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
+        self._request(
+            "initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client
+        )
         self.tell({"jsonrpc": "2.0", "method": "notifications/initialized"})
 
     def call(self, tool: str, arguments: dict[str, Any]) -> Sample:

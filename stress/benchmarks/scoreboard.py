@@ -51,7 +51,9 @@ class Runs:
     errors: list[str]
 
     def __add__(self, other: "Runs") -> "Runs":
-        return Runs(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+        return Runs(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
     @property
     def throughput(self) -> float:
@@ -74,7 +76,9 @@ def score(results: Results, found: dict[Cell, Runs]) -> None:
         faster, sooner = _RATIOS.get((delay, cell.members, cell.engine), (None, None))
         if faster and runs.on_branch and (ours := found.get(replace(cell, engine="ours"))):
             against = f"against {cell.engine} ({cell.team})"
-            results.at_least(faster, f"Throughput {against}", "/s", ours.throughput, runs.throughput)
+            results.at_least(
+                faster, f"Throughput {against}", "/s", ours.throughput, runs.throughput
+            )
             if sooner:
                 results.at_least(sooner, f"Lower p99 {against}", "s", runs.p99, ours.p99)
     own: Sequence[Runs] = [runs for cell, runs in found.items() if cell.engine == "ours"]

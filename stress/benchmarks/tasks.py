@@ -56,7 +56,7 @@ async def _drain(root: Path, cell: Cell, answer: bool) -> tuple[float, int]:
             for member in cluster.members:
                 nursery.start_soon(work, member)
     entries = cluster.history.entries
-    taken = sorted(e.outcome.id for e in entries if e.request.kind == "take" and e.outcome.id)
+    taken = sorted(filter(None, (e.outcome.id for e in entries if e.request.kind == "take")))
     if taken != tasks:
         raise HarnessError(f"{len(taken)} takes got {len({*taken})} of {len(tasks)} tasks")
     answers = {mail.body for mail in Branch(cluster.remote.bare, root / "fresh.git").mail}

@@ -60,7 +60,9 @@ class Program:
         with self._figures as figures:
             output, errors = self._process.communicate(stdin)
             notices = errors.decode(errors="replace").splitlines()
-            surprised = any(self._expected is None or self._expected not in line for line in notices)
+            surprised = any(
+                self._expected is None or self._expected not in line for line in notices
+            )
             if self._process.returncode or surprised:
                 said = (errors or output).decode(errors="replace")[-2000:]
                 raise HarnessError(f"{self._name} exited {self._process.returncode}: {said}")

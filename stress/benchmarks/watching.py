@@ -29,7 +29,7 @@ _SENDS_EVERY = 60
 
 
 def noticing(bench: Bench) -> None:
-    """Each agent has a team to itself, and its mail comes at the worst moment: just after a poll."""
+    """Each agent has a team to itself, and its mail comes at the worst time: after a poll."""
 
     def work(agent: str, age: float, bound: float, cluster: Cluster) -> None:
         (member,) = cluster.members
@@ -49,7 +49,9 @@ def noticing(bench: Bench) -> None:
 
     early = bench.watch / 10
     cases = [(agent, age, 4) for agent in (_WAIT, _IDLE) for age in (early, bench.watch)]
-    teams.with_teams(Transport.DAEMON, 1, *(partial(work, *c) for c in (*cases, (_BUSY, early, 12))))
+    teams.with_teams(
+        Transport.DAEMON, 1, *(partial(work, *c) for c in (*cases, (_BUSY, early, 12)))
+    )
 
 
 def waiters(bench: Bench) -> None:
@@ -76,7 +78,9 @@ def requests(bench: Bench) -> None:
     teams.with_teams(Transport.DAEMON, bench.crowd, work)
 
 
-def _requests_while(agent: str, members: Sequence[Member], cluster: Cluster, window: float) -> float:
+def _requests_while(
+    agent: str, members: Sequence[Member], cluster: Cluster, window: float
+) -> float:
     """Requests a minute, counted once every agent has started. Busy ones also send."""
     with ExitStack() as stack:
         ended = [stack.enter_context(_agent(agent, m, _SLOW_TOOL_CALL)) for m in members]

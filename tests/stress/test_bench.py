@@ -1,12 +1,13 @@
 """The benchmark's bookkeeping. No test here depends on how fast anything is."""
 
-import json
 import time
 
 import pytest
 import trio
 
-from stress.benchmarks import bench, scoreboard
+from stress.benchmarks import contention
+from stress.benchmarks.results import Results, Target
+from stress.benchmarks.scoreboard import Cell, Runs, score
 from stress.clients.reference import TRIES, ReferenceLoop
 from stress.measure import percentile
 from stress.remotes import Transport
@@ -14,28 +15,44 @@ from stress.remotes.link import Link
 from stress.remotes.servers import connect
 
 
-def test_a_grid_is_saved_run_by_run_and_resumed(stress, tmp_path):
-    small = (
-        "bench",
-        "--transports=path",
-        "--members=2",
-        "--sends=1",
-        f"--out={tmp_path}",
-        "--json",
-    )
-    stress(*small, "--runs=1", "--engines=ours,reference")
-    first = (tmp_path / "runs.jsonl").read_text()
-    result = stress(*small, "--runs=1").json
+def results_in(folder):
+    return {path.stem: Results.decode(path.read_text()) for path in folder.glob("*.json")}
 
-    saved = (tmp_path / "runs.jsonl").read_text()
-    assert saved.startswith(first)
-    assert json.loads(saved.removeprefix(first))["engine"] == "no-parking"
-    assert [(row["on_branch"], row["gave_up"]) for row in result["rows"]] == [(2, 0)] * 3
-    assert "| path | 2 | reference | 1 |" in (tmp_path / "bench.md").read_text()
-    assert ">no-parking<" in (tmp_path / "bench.svg").read_text()
-    assert {"An uncontended send", "64 tasks on one clone"} <= {
-        t["name"] for t in result["targets"]
-    }
+
+def test_parts_that_were_run_apart_make_one_report(stress, tmp_path):
+    small = ("--transports=path", "--members=1,2", "--runs=1", f"--out={tmp_path}")
+    stress("bench", "grid", *small)
+    printed = stress("bench", "calls", *small).stdout
+
+    report = (tmp_path / "bench.md").read_text()
+    assert "| path, 2 members, reference |" in report
+    assert "Requests for an uncontended send" in printed
+    assert "Requests for an uncontended send" in report
+    assert ">no-parking<" in (tmp_path / "grid.svg").read_text()
+    assert all(target.met for target in results_in(tmp_path)["calls"].targets)
+
+
+@pytest.mark.parametrize(
+    ("part", "targets"),
+    [("exchange", 1), ("tasks", 5), pytest.param("ssh", 4, marks=pytest.mark.hosts)],
+)
+def test_a_tiny_run_reports_its_targets(stress, tmp_path, part, targets):
+    stress("bench", part, "--repeats=1", "--crowd=2", f"--out={tmp_path}")
+
+    assert len(results_in(tmp_path)[part].targets) == targets
+
+
+def test_a_part_that_cannot_run_is_named_and_fails_the_command(stress):
+    ran = stress("bench", "check-in", env={"SGIT_VENV": "nowhere"}, expect=1)
+
+    assert "**check-in failed:** set SGIT_VENV" in ran.stdout
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"targets": [1], "figures": []}'])
+def test_a_file_that_is_no_result_is_refused_before_anything_runs(stress, tmp_path, text):
+    (tmp_path / "notes.json").write_text(text)
+
+    assert "notes.json is not" in stress("bench", "calls", f"--out={tmp_path}", expect=2).stderr
 
 
 def test_mail_that_was_given_up_on_does_not_count(monkeypatch):
@@ -44,9 +61,9 @@ def test_mail_that_was_given_up_on_does_not_count(monkeypatch):
             return False
 
     monkeypatch.setattr("stress.clients.reference.BACKOFF_SECONDS", 0)
-    monkeypatch.setitem(bench.ENGINES, "reference", AlwaysLoses.open)
-    done = bench.measure(bench.Cell(Transport.PATH, 0, 2, 1, "reference"))
-    assert (done["on_branch"], done["gave_up"], done["rounds"]) == (0, 2, [TRIES] * 2)
+    monkeypatch.setitem(contention.ENGINES, "reference", AlwaysLoses.open)
+    done = contention.measure(Cell(Transport.PATH, 0, 2, 1, "reference"))
+    assert (done.on_branch, done.gave_up, done.rounds) == (0, 2, [TRIES] * 2)
 
 
 async def test_the_reference_loop_backs_off_for_39_seconds(autojump_clock, monkeypatch, tmp_path):
@@ -60,17 +77,21 @@ async def test_the_reference_loop_backs_off_for_39_seconds(autojump_clock, monke
 
 
 def test_runs_are_pooled_and_held_against_the_targets():
-    def run(engine, seconds, slowest):
-        cell = {"transport": "daemon", "delay": 50, "members": 32, "sends": 3, "engine": engine}
-        latencies = [1.0] * 94 + [slowest] * 2
-        counted = {"on_branch": 96, "gave_up": 0, "rounds": [2] * 96, "errors": []}
-        return cell | counted | {"seconds": seconds, "latencies": latencies}
+    def run(seconds, slowest):
+        return Runs(seconds, 96, 0, [1.0] * 94 + [slowest] * 2, [2] * 96, [])
 
-    rows = scoreboard.pool([run("ours", 4, 2), run("ours", 12, 4), run("reference", 48, 30)])
-    assert (rows[0].throughput, rows[0].median, rows[0].p99) == (12, 1, 4)
-    faster, sooner, *_ = scoreboard.grid_targets(rows)
-    assert (faster.measured, faster.met) == ("6.0x", True)
-    assert (sooner.measured, sooner.met) == ("7.5x", False)
+    results = Results("crowd")
+    ours, loop = (Cell(Transport.DAEMON, 50, 32, 3, engine) for engine in ("ours", "reference"))
+
+    score(results, {ours: run(2, 2) + run(6, 4), loop: run(48, 30)})
+
+    faster, sooner, *_ = results.targets
+    assert [(t.value, t.met) for t in (faster, sooner)] == [(12, True), (7.5, False)]
+
+
+@pytest.mark.parametrize(("rule", "met"), [("at most", False), ("at least", True)])
+def test_a_target_is_judged_by_its_ratio(rule, met):
+    assert Target("send", "s", 0.3, 0.2, rule, 1.3).met is met
 
 
 def test_a_percentile_is_a_value_that_occurred():

@@ -3,14 +3,16 @@
 from pathlib import Path
 
 from pibmo_relay.events import emit
+from pibmo_relay.model.bound import parse_bound_path
 from pibmo_relay.model.clock import Clock, system_clock
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.model.layout import ROSTER_FILE
+from pibmo_relay.model.layout import ROSTER_FILE, parse_path
 from pibmo_relay.model.roster import MAX_ROSTER, Roster, parse_roster
 from pibmo_relay.model.text import inert
 from pibmo_relay.store import refs
 from pibmo_relay.store.changes import MergeRoster, additions
 from pibmo_relay.store.clone import LOCK_PATIENCE, Notify, Store
+from pibmo_relay.store.differences import differences, same
 from pibmo_relay.store.failures import explained
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.repository import not_a_store
@@ -98,8 +100,13 @@ def _take(store: Store, tx: Transaction, head: Snapshot, seen: Oid | None) -> No
     store.commit(tx)
 
     now = store.snapshot()
-    deltas = store.objects.diff(before.tree, head.tree, removals=False)
-    left = [path for path, _, new in deltas if now.blob(path) != new]
+    left = [
+        path
+        for path, _, new in store.objects.diff(before.tree, head.tree, removals=False)
+        if not (parse_path(path) or parse_bound_path(path)) and now.blob(path) != new
+    ]
+    changed = differences(before, head, removals=False)
+    left += [entry.path for entry, _, new in changed if not same(now.content(entry), new)]
     if now.sound_roster == head.sound_roster and ROSTER_FILE in left:
         left.remove(ROSTER_FILE)
     if left:

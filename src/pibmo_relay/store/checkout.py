@@ -111,8 +111,7 @@ def _tracking_ref(store: Store) -> str | None:
 
 
 def _check_size(target: Snapshot) -> None:
-    folders = (f"volumes/{name}/mail" for name in target.names("volumes") if name.isdigit())
-    counts = (len(target.folder(folder) or ()) for folder in ("mail", *folders))
+    counts = map(target.message_count, target.loose_volumes)
     if any(total > MAX_UNBOUND for total in accumulate(counts)):
         raise RelayError(
             "unbound",

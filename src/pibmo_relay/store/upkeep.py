@@ -8,7 +8,6 @@ from pibmo_relay.store.clone import Store
 from pibmo_relay.store.failures import explained
 from pibmo_relay.store.files import read_text
 from pibmo_relay.store.packing import packing_is_due, start_packing, sweep
-from pibmo_relay.store.shortcuts import update_shortcuts
 
 
 def tidy(store: Store, patience: float = 10.0, *, timeout: float = 10.0) -> None:
@@ -19,7 +18,6 @@ def tidy(store: Store, patience: float = 10.0, *, timeout: float = 10.0) -> None
     try:
         with explained(store.path):
             sweep(store)
-            update_shortcuts(store)
             if packing_is_due(store):
                 start_packing(store)
     except RelayError as error:

@@ -9,17 +9,17 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from stress.benchmarks.bench import Bench, Clone, join
-from stress.benchmarks.scale.build import Spec, cached_remote
-from stress.benchmarks.scale.operations import SEND, small_body
-from stress.benchmarks.timing import Program, Sample, interleave, run
-from stress.benchmarks.scale.traffic import READER, WRITER, prose
-from stress.clients.reference import ReferenceLoop
-from stress.git import BRANCH, HarnessError, git
 from pibmo_relay.model.bound import BOUND_FOLDER
 from pibmo_relay.model.layout import VOLUME_SIZE
+from stress.benchmarks.bench import Bench, Clone, join
 from stress.benchmarks.everyday import loop_send
 from stress.benchmarks.programs import hook_event
+from stress.benchmarks.scale.build import Spec, cached_remote
+from stress.benchmarks.scale.operations import SEND, small_body
+from stress.benchmarks.scale.traffic import READER, WRITER, prose
+from stress.benchmarks.timing import Program, Sample, interleave, run
+from stress.clients.reference import ReferenceLoop
+from stress.git import BRANCH, HarnessError, git
 
 _BATCH = 1000
 _BATCH_MEMORY = 400 << 20
@@ -110,7 +110,7 @@ def batch_memory(bench: Bench) -> None:
 def binding(bench: Bench) -> None:
     """From two full volumes until the first is bound. Each send binds a part of it."""
     spec = bench.small._replace(messages=2 * VOLUME_SIZE)
-    sends = []
+    sends: list[tuple[Sample, Sample, bool]] = []
     with bench.clones(spec, bench.small) as (clone, ordinary):
         while git(clone.remote, "ls-tree", BRANCH, "mail"):
             if len(sends) == VOLUME_SIZE // 10:

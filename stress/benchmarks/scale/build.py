@@ -1,11 +1,11 @@
 """Turning made-up traffic into a bare remote, which is slow and so is kept in a cache."""
 
-import uuid
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator
+import uuid
 from collections import defaultdict
-from datetime import UTC, datetime
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 from hashlib import sha1
 from itertools import chain
 from pathlib import Path

@@ -1,8 +1,8 @@
 """Timing every operation on every store, through the CLI, the library and MCP."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from collections.abc import Mapping, Sequence
 
 from stress.benchmarks.bench import Bench, Clone
 from stress.benchmarks.programs import LibraryProgram, McpProgram

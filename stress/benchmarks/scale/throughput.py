@@ -14,10 +14,10 @@ from pygit2.enums import FileMode
 from pibmo_relay import Relay, open_relay
 from pibmo_relay.model.layout import volume_root
 from stress.benchmarks.bench import Bench, Clone
-from stress.benchmarks.scale.operations import small_body
-from stress.benchmarks.timing import Sample, interleave
-from stress.benchmarks.scale.traffic import READER, WRITER
 from stress.benchmarks.programs import LibraryProgram
+from stress.benchmarks.scale.operations import small_body
+from stress.benchmarks.scale.traffic import READER, WRITER
+from stress.benchmarks.timing import Sample, interleave
 from stress.format import message_files
 from stress.git import BRANCH, git
 from stress.history import Request
