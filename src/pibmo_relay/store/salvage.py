@@ -2,11 +2,22 @@
 
 import re
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from pibmo_relay.events import emit
 from pibmo_relay.store.git import run_git
+
+
+def damaged_objects(git_dir: Path) -> Iterator[Path]:
+    """The files of loose objects that cannot be read."""
+    for path in git_dir.glob("objects/??/" + "[0-9a-f]" * 38):
+        with suppress(FileNotFoundError):
+            try:
+                zlib.decompress(path.read_bytes())
+            except zlib.error:
+                yield path
 
 
 def remove_damaged_objects(git_dir: Path) -> int:
@@ -15,16 +26,13 @@ def remove_damaged_objects(git_dir: Path) -> int:
     Returns how many there were. This works on a repository too broken to open.
     """
     damaged = set()
-    for path in git_dir.glob("objects/??/" + "[0-9a-f]" * 38):
+    for path in damaged_objects(git_dir):
+        kept = git_dir / "relay" / "damaged" / (path.parent.name + path.name)
+        kept.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError):
-            try:
-                zlib.decompress(path.read_bytes())
-            except zlib.error:
-                kept = git_dir / "relay" / "damaged" / (path.parent.name + path.name)
-                kept.parent.mkdir(parents=True, exist_ok=True)
-                path.replace(kept)
-                emit("object.damaged", object=kept.name)
-                damaged.add(kept.name)
+            path.replace(kept)
+            emit("object.damaged", object=kept.name)
+            damaged.add(kept.name)
     if damaged:
         _rewrite_from_checkout(git_dir.parent, damaged)
     return len(damaged)
