@@ -53,7 +53,7 @@ class Sites(Writing):
         site = (await self._roster(offline=True)).sites[name]
         if error := (await routes.carry_site(replica, site, timeout=replica.policy.timeout)).error:
             replica.store.notify(f"Added, but `flush` must finish the check-in. {error}")
-        await replica.deliver(await replica.call(replica.store.queued))
+        await replica.push_backlog()
         return written
 
     @use_case
