@@ -22,6 +22,14 @@ def install(session: nox.Session, *groups: str) -> None:
     session.install(".[all]", *nox.project.dependency_groups(PROJECT, *groups))
 
 
+def pytest_offline(session: nox.Session, *args: str, env: dict[str, str] | None = None) -> None:
+    """For programs that default to outside hosts: a network of their own, with only loopback."""
+    loopback = ("sh", "-c", 'ip link set lo up && exec "$@"', "sh")
+    isolated = ("unshare", "-n" if os.geteuid() == 0 else "-rn", *loopback)
+    pytest = str(Path(session.bin, "pytest"))
+    session.run(*isolated, pytest, *args, *session.posargs, env=env, external=True)
+
+
 @nox.session
 def lint(session: nox.Session) -> None:
     """ruff on everything, mypy on the source, and the layers."""
@@ -48,10 +56,10 @@ def stress(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Every command through every interface, on small and large stores."""
+    """The benchmarks. Name parts after `--` to run only those."""
     install(session, "stress")
     cache = session.cache_dir / "stores"
-    session.run("python", "-m", "stress.benchmarks.scale", f"--cache={cache}", *session.posargs)
+    session.run("python", "-m", "stress", "bench", f"--cache={cache}", *session.posargs)
 
 
 @nox.session
@@ -63,9 +71,9 @@ def hosts(session: nox.Session) -> None:
 
 @nox.session
 def browser(session: nox.Session) -> None:
-    """The briefing page in headless Chromium."""
+    """The briefing page in headless Chromium and Firefox."""
     install(session, "test", "browser")
-    session.run("pytest", "-m", "browser", "tests/report", *session.posargs)
+    pytest_offline(session, "-m", "browser", "tests/report")
 
 
 @nox.session
@@ -82,11 +90,7 @@ def interop(session: nox.Session) -> None:
     peer = Path(session.bin).parent.absolute() / "peer"
     session.run("python", "-m", "venv", str(peer))
     session.run(str(peer / "bin" / "pip"), "install", "--quiet", *SGIT, external=True)
-    # Both default to outside hosts, so they get a network of their own with only loopback.
-    loopback = ("sh", "-c", 'ip link set lo up && exec "$@"', "sh")
-    isolated = ("unshare", "-n" if os.geteuid() == 0 else "-rn", *loopback)
-    pytest = (str(Path(session.bin, "pytest")), "-m", "interop", "tests/interop", *session.posargs)
-    session.run(*isolated, *pytest, env={"SGIT_VENV": str(peer)}, external=True)
+    pytest_offline(session, "-m", "interop", "tests/interop", env={"SGIT_VENV": str(peer)})
 
 
 @nox.session(python=["3.11", "3.13"])

@@ -12,14 +12,14 @@ import typer
 from typer import Option
 
 from stress.benchmarks.cli import bench_command
-from stress.faults import FAULTS, choose_faults
+from stress.faults import FAULTS, choose_faults, disk
 from stress.git import HarnessError
 from stress.options import AsJson, Out, each, say, span
 from stress.plan import MAX_MEMBERS, Plan, Topology
 from stress.remotes import Transport
 from stress.report import Journal, Progress, counts, describe_run, verdict
 from stress.run import harness_error, run
-from stress.soak import near_a_boundary, plan_for, soak, totals
+from stress.soak import plan_for, soak, totals
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -37,9 +37,9 @@ def one_run(
         float, Option(min=0, max=1, help="The share that skips the network.")
     ] = 0.25,
     agents: Annotated[int, Option(min=0, help="Members who use MCP and hooks.")] = 1,
-    backlog: Annotated[
-        int | None, Option(min=0, help="Messages at the start. By default, most of a volume.")
-    ] = None,
+    backlog: Annotated[int, Option(min=0, help="Messages at the start.")] = 100,
+    leases: Annotated[float, Option(min=0, max=1, help="The share on tasks and paths.")] = 0,
+    volume: Annotated[int, Option(min=1, help="Messages in a volume.")] = 25,
     faults: Annotated[str, Option(help=f"all, none, or some of: {', '.join(FAULTS)}.")] = "all",
     chart: Annotated[Path | None, Option(help="Draw latency over time, as .png or .svg.")] = None,
     keep: Annotated[bool, Option("--keep", help="Keep the repositories of a pass too.")] = False,
@@ -59,10 +59,13 @@ def one_run(
         delay=delay,
         offline=offline,
         agents=agents,
-        backlog=near_a_boundary(operations) if backlog is None else backlog,
+        leases=leases,
+        backlog=backlog,
+        volume=volume,
         faults=choose_faults(faults, transport),
     )
     say(f"Seed {plan.seed}: {members} members, {topology}, {transport}, {len(plan.faults)} faults")
+    _warn_of_missing_faults(faults)
     progress = Progress(operations)
     result = run(plan, progress, keep=keep)
     progress.clear()
@@ -90,6 +93,7 @@ def soak_command(
     chosen = each(transports, Transport, "--transports")
     numbers = sorted({seed for part in each(seeds, span, "--seeds") for seed in part})
     plans = [plan_for(seed, operations, chosen) for seed in numbers]
+    _warn_of_missing_faults("all")
     journal = Journal(out and out / "soak.jsonl")
     passed = {record["command"] for record in journal.records if record["passed"]}
     waiting = [plan for plan in plans if plan.command not in passed]
@@ -109,6 +113,11 @@ def soak_command(
         print(f"Faults not run: {', '.join(total['faults_not_run']) or 'none'}")
         print("PASSED" if total["passed"] else f"FAILED: seeds {total['failed_seeds']}")
     raise typer.Exit(0 if total["passed"] else 1)
+
+
+def _warn_of_missing_faults(asked: str) -> None:
+    if asked == "all" and (obstacle := disk.obstacle()):
+        say(f"WARNING: NO FULL FILE SYSTEM IS TESTED. The fault full-tmpfs is left out: {obstacle}")
 
 
 app.command("bench")(bench_command)

@@ -36,10 +36,10 @@ class Cluster(Team):
         super().__init__(members, history, partial(read_tip, remote.bare))
         self.remote = remote
 
-    async def settle(self) -> None:
+    async def flush(self) -> None:
         for link in self.remote.links:
             link.round_trip = 0
-        await super().settle()
+        await super().flush()
 
 
 @asynccontextmanager
@@ -66,7 +66,12 @@ async def open_cluster(
 
     stores = [root / "clones" / f"{n:03d}" for n in range(plan.clone_of(plan.members - 1) + 1)]
     async with open_remote(
-        root, plan.transport, plan.roles, delay_ms=plan.delay, messages=plan.backlog
+        root,
+        plan.transport,
+        plan.roles,
+        delay_ms=plan.delay,
+        messages=plan.backlog,
+        volume=plan.volume,
     ) as remote:
         await remote.clone(stores)
         async with trio.open_nursery() as nursery:

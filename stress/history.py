@@ -1,5 +1,6 @@
 """What was asked, what was answered, and when. The checker judges the store against this."""
 
+import hashlib
 import json
 import time
 from collections.abc import Callable
@@ -20,10 +21,15 @@ Kind = Literal[
     "roster",
     "retire",
     "flush",
+    "task",
+    "cancel",
+    "take",
+    "reserve",
+    "release",
 ]
 Status = Literal["ok", "failed", "unknown"]
 ID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-SENDS = ("send", "broadcast", "reply")
+SENDS = ("send", "broadcast", "reply", "task", "cancel")
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,19 @@ class Request:
     """Whether the right answer is a refusal."""
     via: str = ""
     """The member who repeats `role`'s keyed send from its own clone."""
+    attachments: tuple[tuple[str, int], ...] = ()
+    """The name and size of each."""
+    paths: tuple[str, ...] = ()
+    """Those to reserve or release."""
+    seconds: int = 0
+    """The length of a lease."""
+    generation: int = 0
+    """That of the lease to release."""
+
+    def attached(self) -> list[bytes]:
+        """The attachments' bytes, which follow from the body and cannot be compressed."""
+        seeds = ((f"{self.body}/{name}".encode(), size) for name, size in self.attachments)
+        return [hashlib.shake_128(seed).digest(size) for seed, size in seeds]
 
 
 @dataclass(frozen=True)
@@ -68,6 +87,10 @@ class Outcome:
     warned: bool = False
     """Whether a write came with a notice, such as that the roster may be out of date."""
     body: str | None = None
+    intact: bool = True
+    """Whether the attachments that `read` saved were the bytes that its body implies."""
+    generation: int = 0
+    """That of the lease which `take` or `reserve` was granted."""
     pending: int | None = None
     reason: str | None = None
     defect: str | None = None
@@ -86,6 +109,8 @@ class Entry:
     """The fault aimed at this very operation, which is then not expected to succeed."""
     before: str = ""
     """The remote branch's commit just before it began."""
+    clocks: tuple[float, float] = (0, 0)
+    """Unix times that no member's clock was before at its start, or past at its end."""
 
 
 @dataclass(frozen=True)
@@ -147,6 +172,8 @@ class History:
     """The commits that a fault made on the branch."""
     foreign: set[str] = field(default_factory=set)
     """The ids of another team's mail."""
+    drained: bool = False
+    """Whether every member ended by taking and answering tasks until none was free."""
 
     def now(self) -> float:
         return self.clock() - self.origin

@@ -50,7 +50,7 @@ async def run_faults(cluster: Cluster, plan: Plan, workload: Workload) -> None:
 
 async def _inject(cluster: Cluster, plan: Plan, name: str, label: str) -> None:
     rng, history = random.Random(f"{plan.seed}/{label}"), cluster.history
-    stage = Stage(name, label, cluster, rng, rng.choice(cluster.members))
+    stage = Stage(name, label, plan, cluster, rng, rng.choice(cluster.members))
     start = history.now()
     await FAULTS[name](stage)
     if name in OF_THE_REMOTE:

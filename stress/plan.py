@@ -4,6 +4,7 @@ import shlex
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 
+from stress.format import VOLUME_SIZE
 from stress.git import HarnessError
 from stress.remotes import Transport
 
@@ -31,8 +32,12 @@ class Plan:
     """The share of operations that only commit, or read without fetching."""
     backlog: int = 0
     """The messages that the store starts with."""
+    volume: int = VOLUME_SIZE
+    """The messages in a volume. All but the newest two volumes get bound."""
     agents: int = 0
     """How many of the members use an MCP server and hooks."""
+    leases: float = 0
+    """The share of operations that are about tasks and reservations."""
     faults: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

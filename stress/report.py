@@ -50,6 +50,7 @@ def describe_run(result: Mapping[str, Any]) -> str:
         "Latency": milliseconds("all"),
         "Online sends": f"{milliseconds('sends')} ({counts(result['deliveries'])})",
         "Rounds per send": counts(result["rounds_per_send"]),
+        "Format 4": f"{result['bound_files']} bound files, {result['leases_granted']} leases",
         "Fault hits": counts(result["fault_hits"]),
     }
     return "".join(f"{name:<16}{text}\n" for name, text in rows.items()) + verdict(result)

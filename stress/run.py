@@ -40,6 +40,8 @@ class Result:
     events: Counter[str]
     """How often the simulated members' engines logged each event."""
     kept: Path | None
+    bound: int
+    """The bound files on the branch at the end."""
 
     def as_json(self) -> dict[str, Any]:
         entries, sends = self.history.entries, online_sends(self.history.entries)
@@ -60,6 +62,8 @@ class Result:
             "deliveries": tally(entry.outcome.delivery for entry in sends),
             "latency": {"all": spread(latencies(entries)), "sends": spread(latencies(sends))},
             "rounds_per_send": spread(rounds),
+            "bound_files": self.bound,
+            "leases_granted": sum(bool(entry.outcome.generation) for entry in entries),
             "fault_hits": dict(sorted(hits.items())),
             "engine_events": dict(sorted(self.events.items())),
             "violations": [asdict(violation) for violation in self.violations],
@@ -79,18 +83,19 @@ def run(plan: Plan, watch: Watch | None = None, *, keep: bool = False) -> Result
         log_to(events)
         try:
             bare, stores = trio.run(_load, root, plan, history, watch)
-            violations = check(Branch(bare, root / "fresh.git"), history, stores)
+            branch = Branch(bare, root / "fresh.git")
+            violations, bound = check(branch, history, stores), len(branch.bound)
         except Exception as error:  # noqa: BLE001 - A crash in a background task is a finding.
             if cause := harness_error(error):
                 raise cause from None
-            violations = [Violation("defect", traceback.format_exc())]
+            violations, bound = [Violation("defect", traceback.format_exc())], 0
         finally:
             log_to(None)
         if violations or keep:
             (root / "keep").touch()
             history.save(root / "history.jsonl")
-            return Result(plan, history, violations, events, root)
-    return Result(plan, history, violations, events, None)
+            return Result(plan, history, violations, events, root, bound)
+    return Result(plan, history, violations, events, None, bound)
 
 
 def harness_error(error: BaseException) -> HarnessError | None:
@@ -121,6 +126,7 @@ async def _load(
                 await run_faults(cluster, plan, workload)
                 workload.close()
             nursery.cancel_scope.cancel()
+        await workload.finish()
         await cluster.settle()
     return cluster.remote.bare, cluster.stores
 

@@ -15,16 +15,14 @@ from stress.run import run
 
 # Five, so that every transport meets every topology.
 _TOPOLOGIES = (*Topology, Topology.PER_MEMBER, Topology.MIXED)
-
-
-def near_a_boundary(operations: int, volumes: int = 1) -> int:
-    """A backlog with which a run fills its volume about halfway through."""
-    return max(0, volumes * VOLUME_SIZE - operations // 5)
+# A volume's size and a backlog. The last is at the real size, and about to bind its first volume.
+_STORES = ((5, 0), (25, 100), (25, 100), (VOLUME_SIZE, 2 * VOLUME_SIZE - 20))
 
 
 def plan_for(seed: int, operations: int, transports: Sequence[Transport]) -> Plan:
     """The seed alone picks the team, so a soak can be split between machines or sittings."""
     rng, transport = random.Random(f"{seed}/soak"), transports[seed % len(transports)]
+    volume, backlog = rng.choice(_STORES)
     return Plan(
         seed=seed,
         members=rng.choice((3, 4, 6, 8)),
@@ -33,8 +31,8 @@ def plan_for(seed: int, operations: int, transports: Sequence[Transport]) -> Pla
         transport=transport,
         delay=0 if transport is Transport.PATH else rng.choice((0, 0, 10)),
         agents=rng.choice((0, 1, 2)),
-        # With a third volume, the checkout becomes sparse.
-        backlog=near_a_boundary(operations, 2 if seed % 4 == 3 else 1),
+        backlog=backlog,
+        volume=volume,
         faults=choose_faults("all", transport),
     )
 

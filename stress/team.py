@@ -6,7 +6,7 @@ from typing import Protocol
 
 import trio
 
-from stress.clients import Client
+from stress.clients import Client, Clock
 from stress.history import Entry, History, Outcome, Request, Violation
 
 _FINAL_FLUSH = 60.0
@@ -21,6 +21,8 @@ class Actor(Protocol):
     def store(self) -> Path: ...
     @property
     def client(self) -> Client: ...
+    @property
+    def clock(self) -> Clock: ...
 
 
 class Team:
@@ -36,20 +38,28 @@ class Team:
         self.stores = sorted({member.store for member in members})
         history.clones = {member.role: self.stores.index(member.store) for member in members}
         history.restart_clock()
+        self._skews = {0.0}
 
     async def perform(self, client: Client, request: Request, fault: str | None = None) -> Outcome:
         """Do one operation and record it."""
         history = self.history
-        start, before = history.now(), self.tip()
+        start, before, slowest = history.now(), self.tip(), min(self._times())
         outcome = Outcome("unknown", defect=f"no answer in {self.hangs_after:g} s")
         with trio.move_on_after(self.hangs_after):
             outcome = await client.perform(request)
-        tip = self.tip()
-        history.entries.append(Entry(request, outcome, start, history.now(), tip, fault, before))
+        tip, clocks = self.tip(), (slowest, max(self._times()))
+        entry = Entry(request, outcome, start, history.now(), tip, fault, before, clocks)
+        history.entries.append(entry)
         return outcome
 
-    async def settle(self) -> None:
-        """Flush every clone until the branch stands still, then note what each member sees."""
+    def _times(self) -> list[float]:
+        """The time by every skew that a member's clock has had."""
+        self._skews.update(member.clock.skew.total_seconds() for member in self.members)
+        now = self.members[0].clock.true().timestamp()
+        return [now + skew for skew in self._skews]
+
+    async def flush(self) -> None:
+        """Flush every clone until the branch stands still."""
         one_each = {member.store: member for member in self.members}.values()
         # One pass delivers, the next spreads, and a git that outlived its parent may cost a third.
         for _ in range(4):
@@ -64,6 +74,10 @@ class Team:
         else:
             stuck.append("flushing never stopped moving the branch")
         self.history.violations += [Violation("stuck", detail) for detail in stuck]
+
+    async def settle(self) -> None:
+        """Flush, and note what each member then sees."""
+        await self.flush()
         for member in self.members:
             if view := getattr(member.client, "view", None):
                 self.history.views[member.role] = await view()

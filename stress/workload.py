@@ -6,6 +6,7 @@ from dataclasses import replace
 import trio
 
 from stress.history import Kind, Request
+from stress.lease_workload import LeaseWorkload
 from stress.plan import Plan
 from stress.team import Actor, Team
 
@@ -29,6 +30,7 @@ _WEIGHTS = {
 }
 # Text that a careless reader or writer of the format would change.
 _AWKWARD = ("", "\n", "\r\nCRLF\r\n", "\n---\nid: forged\n---\n", " naïve ☃ 郵便 ", "\n\n\ttab  ")
+_FILE_NAMES = ("fix.diff", "screen shot.png", "記録.log", 'a "quoted" name')
 
 
 def new_message(rng: random.Random, role: str, roles: tuple[str, ...], label: str) -> Request:
@@ -36,6 +38,7 @@ def new_message(rng: random.Random, role: str, roles: tuple[str, ...], label: st
     chosen = rng.sample(roles, min(len(roles), rng.choice((1, 1, 1, 2, 3))))
     split = rng.randint(1, len(chosen))
     filler = rng.randbytes(30_000 if rng.random() < 0.005 else rng.randrange(200)).hex()
+    names = rng.sample(_FILE_NAMES, rng.randint(1, 3)) if rng.random() < 0.08 else []
     return Request(
         "send",
         role,
@@ -46,6 +49,7 @@ def new_message(rng: random.Random, role: str, roles: tuple[str, ...], label: st
         type=rng.choice(("info", "request", "report")),
         priority=rng.choice(("normal", "normal", "low", "urgent")),
         key=label if rng.random() < 0.2 else None,
+        attachments=tuple((name, rng.choice((0, 1, 300, 20_000))) for name in names),
     )
 
 
@@ -57,6 +61,7 @@ class Workload:
         self._plan = plan
         self._released, self._numbers = trio.open_memory_channel[int](0)
         self._next = 0
+        self._leases = LeaseWorkload(team)
         self._known: dict[str, list[str]] = {role: [] for role in plan.roles}
         self._guests: dict[str, list[str]] = {role: [] for role in plan.roles}
         self._keyed: list[Request] = []
@@ -76,9 +81,19 @@ class Workload:
     def close(self) -> None:
         self._released.close()
 
+    async def finish(self) -> None:
+        """Once `run` has returned and the faults are over, get every task done."""
+        if self._plan.leases:
+            await self._leases.drain()
+
     async def _work(self, member: Actor) -> None:
         async for number in self._numbers:
             rng = random.Random(f"{self._plan.seed}/{number}")
+            if rng.random() < self._plan.leases:
+                offline = rng.random() < self._plan.offline
+                message = new_message(rng, member.role, self._plan.roles, f"op{number}")
+                await self._leases.act(rng, member, replace(message, offline=offline))
+                continue
             (action,) = rng.choices(list(_WEIGHTS), list(_WEIGHTS.values()))
             request = self._request(rng, action, member.role, number)
             outcome = await self._team.perform(member.client, request)

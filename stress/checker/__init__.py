@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from stress.checker import operations, progress, purges, reads, roster, store
+from stress.checker import leases, operations, progress, purges, reads, roster, store
 from stress.checker.branch import Branch
 from stress.history import History, Violation
 
@@ -17,6 +17,7 @@ _RULES = (
     purges.stay_out_of_history,
     reads.shown,
     reads.fresh,
+    leases.linearizable,
     progress.queues_drain,
     progress.answers,
 )

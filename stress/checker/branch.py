@@ -35,6 +35,8 @@ class Branch:
         self.files: dict[Fact, list[File]] = defaultdict(list)
         self.others: dict[str, bytes] = {}
         """The files at the tip that hold no entries."""
+        self.bound: list[str] = []
+        """The bound files at the tip."""
         self.other_changes: list[Change] = []
         self.ever: dict[str, Mail] = {}
         """Every message that any commit held."""
@@ -103,6 +105,8 @@ class Branch:
             files = self._parse(path, data)
             if files is None and data is not None:
                 self.others[path] = data
+            if files and path.startswith("bound/"):
+                self.bound.append(path)
             for file in files or ():
                 self.files[file.fact].append(file)
 

@@ -13,6 +13,8 @@ def effects(entry: Entry) -> list[Fact]:
     return {
         "send": mail,
         "broadcast": mail,
+        "task": mail,
+        "cancel": mail,
         "reply": [*mail, read],
         "read": [read],
         "read-all": [Fact("read", seen, request.role) for seen in outcome.seen],

@@ -10,8 +10,11 @@ from stress.history import ID
 _PATH = re.compile(
     rf"(?P<volume>volumes/\d{{4,}}/)?(?:mail/(?P<mail>{ID})\.md"
     rf"|roles/(?P<role>[\w-]+)/(?:(?P<box>inbox|sent)/(?P<pointer>{ID})\.ref"
-    rf"|flags/(?P<marker>{ID})/(?P<flag>\w+)\.\d{{8}}T\d{{6}}Z))|purged/(?P<purged>{ID})"
+    rf"|flags/(?P<marker>{ID})/(?P<flag>[\w-]+)\.\d{{8}}T\d{{6}}Z))|purged/(?P<purged>{ID})"
 )
+_ATTACHMENT = re.compile(rf"attachments/(\d{{4,}})/({ID})\.(0|[1-9]\d*)")
+_BOUND = re.compile(r"bound/(\d{4,})(?:\.[1-9]\d*)?\.jsonl")
+_MAX_BOUND = 8 << 20
 MARKERS = ("read", "archived")
 POINTERS = ("inbox", "sent")
 
@@ -20,6 +23,7 @@ class Fact(NamedTuple):
     """What a file says, whichever volume it is in and whenever it was stamped.
 
     `what` is `mail`, a pointer, a marker or `purged`; or from the roster, `member` or `retired`.
+    For an `attachment`, `role` is its number.
     """
 
     what: str
@@ -28,6 +32,8 @@ class Fact(NamedTuple):
 
 
 class File(NamedTuple):
+    """One entry, under the path that it has or would have as a loose file."""
+
     fact: Fact
     path: str
     volume: str
@@ -47,6 +53,16 @@ class Mail:
         return tuple(" ".join(self.headers.get(n, "") for n in names).replace(",", " ").split())
 
     @property
+    def is_task(self) -> bool:
+        return self.headers.get("expects") == "any"
+
+    @property
+    def attachments(self) -> list[tuple[str, int]]:
+        """The name and size of each, as the header lists them."""
+        listed = json.loads(self.headers.get("attachments", "[]"))
+        return [(attachment["name"], attachment["size"]) for attachment in listed]
+
+    @property
     def pointers(self) -> set[Fact]:
         """Those that must come with it."""
         sent = {Fact("sent", self.id, role) for role in self.addresses("from")}
@@ -54,7 +70,14 @@ class Mail:
 
 
 def parse_file(path: str, data: bytes) -> list[File] | None:
-    """The entries in one file of the tree. None if it is of no known kind."""
+    """The entries in one file of the tree. None if it is malformed or of no known kind."""
+    if match := _ATTACHMENT.fullmatch(path):
+        return [File(Fact("attachment", match[2], match[3]), path, _folder(match[1]), data)]
+    if match := _BOUND.fullmatch(path):
+        try:
+            return _unbind(_folder(match[1]), data)
+        except (ValueError, TypeError, KeyError):
+            return None
     match = _PATH.fullmatch(path)
     if match is None:
         return None
@@ -62,6 +85,34 @@ def parse_file(path: str, data: bytes) -> list[File] | None:
     what = part["box"] or part["flag"] or ("purged" if part["purged"] else "mail")
     message_id = part["mail"] or part["pointer"] or part["marker"] or part["purged"]
     return [File(Fact(what, message_id, part["role"]), path, part["volume"], data)]
+
+
+def _folder(volume: str) -> str:
+    return f"volumes/{volume}/" if int(volume) else ""
+
+
+def _unbind(volume: str, data: bytes) -> list[File]:
+    """The loose files that a bound one stands for. It must be in the one form that is allowed."""
+    lines = [json.loads(line) for line in data.split(b"\n")[:-1]]
+    files, canonical = [], b""
+    for line in sorted(lines, key=lambda line: str(line["id"])):
+        message_id, text = line["id"], line["text"]
+        lists = {name: sorted(set(line[name])) for name in ("pointers", "markers")}
+        again = {"id": message_id, **lists, "text": text}
+        canonical += json.dumps(again, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+        mail = File(Fact("mail", message_id), "", volume, text.encode())
+        pointer = f"{message_id}\n{parse_mail(mail).headers['date']}\n".encode()
+        loose = {f"mail/{message_id}.md": mail.data}
+        loose |= {f"roles/{box}/{message_id}.ref": pointer for box in lists["pointers"]}
+        for role, marker in (marker.split("/") for marker in lists["markers"]):
+            loose[f"roles/{role}/flags/{message_id}/{marker}"] = b""
+        for path, content in loose.items():
+            if (parsed := parse_file(volume + path, content)) is None:
+                raise ValueError(path)
+            files += parsed
+    if canonical != data or not 0 < len(data) <= _MAX_BOUND:
+        raise ValueError("not in order, not compact, empty or too large")
+    return files
 
 
 def parse_mail(file: File) -> Mail:

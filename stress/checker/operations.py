@@ -49,10 +49,12 @@ def messages(branch: Branch, history: History) -> Iterator[Violation]:
 def _wrong_headers(request: Request, mail: Mail, branch: Branch, history: History) -> list[str]:
     expected = {"from": request.role, "type": request.type, "priority": request.priority}
     everyone, addressed = set(mail.addresses("to", "cc")), True
-    if request.kind != "reply":
+    if request.kind == "cancel":
+        expected = {"from": request.role, "type": "cancel", "in_reply_to": request.target}
+    elif request.kind != "reply":
         expected |= {"subject": request.subject, "thread": mail.id}
         exact = (mail.addresses("to"), mail.addresses("cc")) == (request.to, request.cc)
-        addressed = exact if request.kind == "send" else request.role not in everyone
+        addressed = exact if request.kind != "broadcast" else request.role not in everyone
     elif parent := branch.ever.get(request.target):
         expected |= {"in_reply_to": parent.id, "thread": parent.headers.get("thread", "")}
         sender = parent.addresses("from")
@@ -65,6 +67,15 @@ def _wrong_headers(request: Request, mail: Mail, branch: Branch, history: Histor
     else:
         return ["parent"]
     wrong = [name for name, value in expected.items() if mail.headers.get(name) != value]
+    stored = [
+        branch.files.get(Fact("attachment", mail.id, str(n)), [])
+        for n in range(len(mail.attachments))
+    ]
+    attached = [file.data for files in stored for file in files]
+    if (mail.attachments, attached) != ([*request.attachments], request.attached()):
+        wrong.append("attachments")
+    if (request.kind == "task") != mail.is_task:
+        wrong.append("expects")
     return wrong if addressed else [*wrong, "recipients"]
 
 
@@ -79,11 +90,15 @@ def markers_and_roster(branch: Branch, history: History) -> Iterator[Violation]:
             required.update(fact for fact in effects(entry) if fact.what != "mail")
         elif entry.outcome.status == "unknown" and entry.request.kind == "read-all":
             may_have_read_anything.add(entry.request.role)
+    takers = {entry.request.role for entry in history.entries if entry.request.kind == "take"}
+    tasks = {mail.id for mail in branch.ever.values() if mail.is_task}
     for fact in sorted(required):
         if not branch.has(fact) and not branch.has(Fact("purged", fact.id)):
             yield Violation("lost", f"{fact} was acknowledged")
     for fact in sorted(branch.added_by.keys() - allowed):
         excused = fact.what == "read" and fact.role in may_have_read_anything
+        # A grant marks its task read, even if it came too late for its caller.
+        excused |= fact.what == "read" and fact.id in tasks and fact.role in takers
         if fact.what in (*MARKERS, "purged", "member", "retired") and not excused:
             yield Violation("phantom", f"{fact} was refused, or never asked for")
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from stress.checker.branch import Branch
 from stress.checker.effects import effects, had_landed
 from stress.checker.files import Fact
+from stress.checker.leases import REFUSALS, refusal
 from stress.history import SENDS, Entry, History, Violation
 
 MUST_SUCCEED = 0.95
@@ -34,7 +35,7 @@ def answers(branch: Branch, history: History) -> Iterator[Violation]:
         and entry.fault is None
         and not branch.has(Fact("purged", ids.get(entry.request.body) or entry.request.target))
     ]
-    failed = [e for e in valid if e.outcome.status != "ok"]
+    failed = [e for e in valid if e.outcome.status != "ok" and refusal(e) not in REFUSALS]
     if not valid or len(failed) > len(valid) * (1 - MUST_SUCCEED):
         example = f", such as {failed[0].outcome.reason}" if failed else ""
         yield Violation("unavailable", f"{len(failed)} of {len(valid)} operations failed{example}")

@@ -39,6 +39,8 @@ def shown(branch: Branch, history: History) -> Iterator[Violation]:
         right = mail.body == outcome.body if mail else branch.has(Fact("purged", target))
         if outcome.body is not None and not right:
             yield Violation("bad-read", f"{role} read {target} with another body")
+        if not outcome.intact:
+            yield Violation("bad-read", f"{role} saved other bytes than were attached to {target}")
 
 
 def fresh(branch: Branch, history: History) -> Iterator[Violation]:
@@ -49,7 +51,8 @@ def fresh(branch: Branch, history: History) -> Iterator[Violation]:
             begun.setdefault(Fact("read", role=entry.request.role), entry.start)
     inboxes: dict[str, list[tuple[float, Fact]]] = defaultdict(list)
     for fact in branch.added_by:
-        if fact.what == "inbox":
+        # A task also leaves an inbox when another member takes it.
+        if fact.what == "inbox" and not (fact.id in branch.ever and branch.ever[fact.id].is_task):
             causes = (
                 fact._replace(what="read"),
                 Fact("purged", fact.id),

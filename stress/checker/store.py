@@ -1,58 +1,84 @@
 """What must hold of the repositories, whatever was asked of them."""
 
+import re
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from stress.checker.branch import Branch
-from stress.checker.files import MARKERS, POINTERS, Fact
+from stress.checker.files import MARKERS, POINTERS, Fact, Mail
 from stress.history import History, Violation
 
-_MAY_CHANGE = ("team.json", ".relay-version")
+_MAY_CHANGE = re.compile(
+    r"team\.json|\.relay-version|leases/(live\.jsonl|generation|verdicts/\d{8}T\d{4}Z\.jsonl)"
+)
+_FIXED = (".relay-id", ".relay-auto-upgrade")
+_FEATURES = {"attachments", "bound-volumes", "leases", "tasks"}
 
 
 def well_formed(branch: Branch) -> Iterator[Violation]:
-    """Each message is there once, came with all its pointers, and was never changed."""
+    """Each message is there once, came whole, and was changed by no commit, binding included."""
     for commit, file in branch.removals:
         purged = file.fact.what != "purged" and branch.holds(Fact("purged", file.fact.id), commit)
         if not purged and not (file.fact.what in MARKERS and branch.holds(file.fact, commit)):
             yield Violation("edited", f"{commit[:10]} changes or drops {file.path}")
     for change in branch.other_changes:
-        if change.old is not None and change.path not in _MAY_CHANGE:
+        if change.old is not None and not _MAY_CHANGE.fullmatch(change.path):
             yield Violation("edited", f"{change.commit[:10]} changes or drops {change.path}")
-    for path in sorted(branch.others.keys() - {*_MAY_CHANGE, ".relay-id"}):
-        yield Violation("stray", f"{path} is no part of a store")
-    least = 3 if any(mail.volume for mail in branch.mail) else 2
-    most = 3 if any(mail.volume for mail in branch.ever.values()) else 2
-    if branch.others.get(".relay-version") not in [b"pibmo-relay/%d\n" % n for n in (least, most)]:
-        yield Violation("torn", f".relay-version should name format {least}")
+    for path in branch.others:
+        if path not in _FIXED and not _MAY_CHANGE.fullmatch(path):
+            yield Violation("stray", f"{path} is malformed, or no part of a store")
+    yield from _gate(branch)
 
-    by_id = {mail.id: mail for mail in branch.mail}
+    parts = set()
     for mail in branch.mail:
         if mail.headers.get("id") != mail.id:
             yield Violation("torn", f"{mail.id} does not name itself in a header")
-        for pointer in sorted(mail.pointers):
-            if not branch.has(pointer):
-                yield Violation(
-                    "torn", f"{mail.id} lacks its {pointer.role}/{pointer.what} pointer"
-                )
-            elif branch.added_by[pointer] != branch.added_by[Fact("mail", mail.id)]:
-                yield Violation("torn", f"{mail.id} and its pointer came in different commits")
+        attached = {Fact("attachment", mail.id, str(n)) for n in range(len(mail.attachments))}
+        parts |= mail.pointers | attached
+        for part in sorted(mail.pointers | attached):
+            if not branch.has(part):
+                yield Violation("torn", f"{mail.id} lacks its {part}")
+            elif branch.added_by[part] != branch.added_by[Fact("mail", mail.id)]:
+                yield Violation("torn", f"{mail.id} and its {part} came in different commits")
 
+    by_id = {mail.id: mail for mail in branch.mail}
     for fact, files in branch.files.items():
-        if fact.what == "purged":
-            continue
-        owner, is_pointer = by_id.get(fact.id), fact.what in POINTERS
-        if len(files) > 1 and (is_pointer or fact.what == "mail"):
+        owner, is_part = by_id.get(fact.id), fact.what in (*POINTERS, "attachment")
+        if len(files) > 1 and (is_part or fact.what == "mail"):
             yield Violation("doubled", " and ".join(file.path for file in files))
-        for file in files:
+        for file in files if fact.what != "purged" else ():
             if owner is None or owner.volume != file.volume:
                 yield Violation("torn", f"{file.path} has no message in its volume")
-            elif is_pointer and fact not in owner.pointers:
-                yield Violation("phantom", f"{file.path} is for someone who was not addressed")
-            elif is_pointer and file.data.decode() != f"{fact.id}\n{owner.headers.get('date')}\n":
+            elif is_part and fact not in parts:
+                yield Violation("phantom", f"{file.path} is not named by its message")
+            elif fact.what in POINTERS and file.data.decode() != _pointer(owner):
                 yield Violation("torn", f"{file.path} holds {file.data!r}")
+
+
+def _pointer(mail: Mail) -> str:
+    return f"{mail.id}\n{mail.headers.get('date')}\n"
+
+
+def _gate(branch: Branch) -> Iterator[Violation]:
+    """`.relay-version` keeps out every release that would misread the store, and no other."""
+    uses = {
+        "attachments": any(mail.attachments for mail in branch.mail),
+        "bound-volumes": branch.bound,
+        "leases": any(path.startswith("leases/") for path in branch.others),
+        "tasks": any(mail.is_task for mail in branch.mail),
+    }
+    needed = {feature for feature, used in uses.items() if used}
+    line = branch.others.get(".relay-version", b"").decode()
+    version, *listed = line.removesuffix("\n").split(" ")
+    if needed or listed:
+        right = version == "pibmo-relay/4" and needed <= set(listed) <= _FEATURES
+    else:
+        spans = (any(m.volume for m in mail) for mail in (branch.mail, branch.ever.values()))
+        right = line in [f"pibmo-relay/{2 + volumes}\n" for volumes in spans]
+    if not right:
+        yield Violation("torn", f".relay-version says {line!r}, and the store has {sorted(needed)}")
 
 
 def agreed(branch: Branch, history: History, stores: Sequence[Path]) -> Iterator[Violation]:

@@ -7,13 +7,15 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import trio
 
 from pibmo_relay import Policy, RelayError
-from stress.clients import Clock
-from stress.clients.library import Library, open_library, outcome_of
+from stress.clients import Clock, saved_intact, write_attachments
+from stress.clients.library import Library, open_library, outcome_of, unless_purged
+from stress.git import git
 from stress.history import ID, Outcome, Request, View
 
 if TYPE_CHECKING:
@@ -31,10 +33,13 @@ _TOOLS = ("send", "broadcast", "reply", "list", "read", "read-all", "archive")
 class Agent:
     """What MCP has no tool for goes through `shell`, a relay beside the server in its clone."""
 
-    def __init__(self, server: "mcp.Client", shell: Library, command: list[str]) -> None:
+    def __init__(
+        self, server: "mcp.Client", shell: Library, command: list[str], checkout: Path
+    ) -> None:
         self._server = server
         self._shell = shell
         self._command = command
+        self._checkout = checkout
 
     async def perform(self, request: Request) -> Outcome:
         if request.kind == "hook":
@@ -59,7 +64,8 @@ class Agent:
                 while offset := answer.get("next_offset"):
                     answer = await self._call("read", id=request.target, offset=offset)
                     body += answer["body"]
-                return Outcome("ok", answer["id"], body=body)
+                intact = not answer.get("attachments") or await self._save(answer["id"], body)
+                return Outcome("ok", answer["id"], body=body, intact=intact)
             case "read-all":
                 answer = await self._call("read")
                 seen = tuple(m["id"] for m in answer["messages"] if "next_offset" not in m)
@@ -67,18 +73,26 @@ class Agent:
             case "archive":
                 answer = await self._call("archive", ids=[request.target])
             case _:
-                answer = await self._send(request)
+                with TemporaryDirectory(dir=self._checkout) as folder:
+                    answer = await self._send(request, write_attachments(request, Path(folder)))
         warned = bool(answer.get("notices") or answer.get("stale"))
         return Outcome(
             "ok", answer.get("id"), answer["delivery"], reason=answer.get("reason"), warned=warned
         )
 
-    async def _send(self, request: Request) -> dict[str, Any]:
+    async def _save(self, message_id: str, body: str) -> bool:
+        with TemporaryDirectory(dir=self._checkout) as folder, unless_purged():
+            saved = await self._call("read", id=message_id, save_to=folder)
+            return saved_intact(body, saved["files"])
+        return True
+
+    async def _send(self, request: Request, files: list[str]) -> dict[str, Any]:
         content: dict[str, object] = {
             "body": request.body,
             "type": request.type,
             "priority": request.priority,
             "key": request.key or "",
+            "attach": files,
         }
         if request.kind == "reply":
             return await self._call("reply", id=request.target, all=request.reply_all, **content)
@@ -124,11 +138,14 @@ async def open_agent(
     import mcp  # It takes a second to load, which a run with no agents need not wait for.
 
     command = [sys.executable, "-Pm", "pibmo_relay", "--store", str(store), "--role", role]
+    checkout = store.with_name(f"checkout-{role}")
+    git(store, "init", "--quiet", checkout)
     server = mcp.StdioServerParameters(
-        command=command[0], args=[*command[1:], "mcp"], env=dict(os.environ)
+        command=command[0], args=[*command[1:], "mcp"], env=dict(os.environ), cwd=checkout
     )
-    async with (
-        open_library(store, role, clock, notify, policy=policy) as shell,
-        mcp.Client(server) as client,
-    ):
-        yield Agent(client, shell, command)
+    with checkout.with_suffix(".log").open("w") as log:
+        async with (
+            open_library(store, role, clock, notify, policy=policy) as shell,
+            mcp.Client(mcp.stdio_client(server, log)) as client,
+        ):
+            yield Agent(client, shell, command, checkout)

@@ -1,15 +1,19 @@
 """A simulated member: one open relay, called from trio tasks."""
 
 import json
+import math
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from pibmo_relay import Policy, Relay, RelayError, open_relay, parse_roster
+import trio
+
+from pibmo_relay import Message, Policy, Relay, RelayError, open_relay, parse_roster
 from pibmo_relay.app.relay import Content
 from pibmo_relay.mailbox.results import Sent, Written
-from stress.clients import Clock
+from stress.clients import Clock, saved_intact
 from stress.git import HarnessError
 from stress.history import Outcome, Request, View
 
@@ -35,7 +39,7 @@ class Library:
     async def _perform(self, request: Request) -> Outcome:
         relay, offline = self.relay, request.offline
         match request.kind:
-            case "send" | "broadcast" | "reply":
+            case "send" | "broadcast" | "reply" | "task":
                 sent = await self._send(request)
                 return _written(sent, sent.id)
             case "list":
@@ -44,10 +48,12 @@ class Library:
                 return Outcome("ok", seen=seen, fresh=not (offline or listing.stale))
             case "read":
                 message = await relay.read(request.target, offline=offline)
-                return Outcome("ok", message.id, body=message.body)
+                intact = not message.attachments or await self._save(message)
+                return Outcome("ok", message.id, body=message.body, intact=intact)
             case "read-all":
                 messages = await relay.read_all(offline=offline)
-                return Outcome("ok", seen=tuple(message.id for message in messages))
+                seen = tuple(message.id for message in messages)
+                return Outcome("ok", seen=seen, fresh=not (offline or messages.stale))
             case "archive":
                 return _written(await relay.archive(request.target, queue=offline))
             case "purge":
@@ -62,13 +68,51 @@ class Library:
             case "flush":
                 flushed = await relay.flush(timeout=request.timeout)
                 return _written(flushed, pending=flushed.pending)
+            case "cancel":
+                return await self._cancel(request)
+            case "take" | "reserve" | "release":
+                with trio.move_on_after(request.timeout or math.inf):
+                    return await self._claim(request)
+                return Outcome("failed", reason="cancelled: its caller stopped waiting")
         raise HarnessError(f"the library cannot {request.kind}")
+
+    async def _claim(self, request: Request) -> Outcome:
+        relay, root = self.relay, self.relay.replica.store.path
+        if request.kind == "take":
+            taken = await relay.take(request.target or None, duration=request.seconds)
+            return Outcome("ok", taken.id, generation=taken.lease.generation)
+        if request.kind == "reserve":
+            lease = await relay.reserve(request.paths, duration=request.seconds, root=root)
+            return Outcome("ok", generation=lease.generation)
+        held = request.paths or request.target
+        await relay.release(held, root=root, generation=request.generation)
+        return Outcome("ok")
+
+    async def _cancel(self, request: Request) -> Outcome:
+        done = await self.relay.cancel(request.target, body=request.body, queue=request.offline)
+        with unless_purged():
+            for message in await self.relay.thread(request.target, offline=True):
+                if message.body == request.body:
+                    return _written(done, message.id)
+            return Outcome("failed", reason="closed: the task had ended")
+        return Outcome("unknown", reason="the task was purged")
+
+    async def _save(self, message: Message) -> bool:
+        with TemporaryDirectory() as folder, unless_purged():
+            saved = await self.relay.save(message.id, folder, offline=True)
+            return saved_intact(message.body, saved.as_json()["files"])
+        return True
 
     async def _send(self, request: Request) -> Sent:
         relay, body, queue = self.relay, request.body, request.offline
         content = Content(
             sender=request.role, type=request.type, priority=request.priority, key=request.key
         )
+        if request.attachments:
+            names = (name for name, _ in request.attachments)
+            content["attach"] = [*zip(names, request.attached(), strict=True)]
+        if request.kind == "task":
+            content["any"] = True
         if request.kind == "reply":
             to_all = request.reply_all
             return await relay.reply(request.target, body=body, all=to_all, queue=queue, **content)
@@ -78,6 +122,16 @@ class Library:
         return await relay.send(
             to=request.to, subject=request.subject, body=body, queue=queue, **content
         )
+
+
+@contextmanager
+def unless_purged() -> Iterator[None]:
+    """For a second look at a message, which someone may have purged since the first."""
+    try:
+        yield
+    except RelayError as error:
+        if error.code not in ("not_found", "purged"):
+            raise
 
 
 async def outcome_of(operation: Awaitable[Outcome]) -> Outcome:
@@ -92,7 +146,13 @@ async def outcome_of(operation: Awaitable[Outcome]) -> Outcome:
 
 def _written(result: Written, message_id: str | None = None, pending: int | None = None) -> Outcome:
     return Outcome(
-        "ok", message_id, result.delivery, result.rounds, pending=pending, reason=result.reason
+        "ok",
+        message_id,
+        result.delivery,
+        result.rounds,
+        pending=pending,
+        reason=result.reason,
+        warned=bool(result.stale or result.notices),
     )
 
 

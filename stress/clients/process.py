@@ -10,10 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile
 
 import trio
 
+from stress.clients import write_attachments
 from stress.history import Outcome, Request
 
 AtStep = Callable[[str, trio.Process], Awaitable[int | None]]
@@ -28,14 +29,24 @@ async def carry_on(step: str, process: trio.Process) -> None:
 
 @dataclass(frozen=True)
 class Process:
-    """Runs one `send` command for each request."""
+    """Runs one command for each request, behind the words of `prefix`."""
 
     store: Path
     at_step: AtStep = carry_on
+    prefix: tuple[str, ...] = ()
 
     async def perform(self, request: Request) -> Outcome:
+        with TemporaryDirectory() as folder:
+            return await self._run(request, write_attachments(request, Path(folder)))
+
+    async def _run(self, request: Request, files: list[str]) -> Outcome:
         ours, theirs = socket.socketpair()
-        command = [sys.executable, "-P", _STEPPER, str(theirs.fileno()), *self._arguments(request)]
+        command = [
+            *(*self.prefix, sys.executable, "-P", _STEPPER, str(theirs.fileno())),
+            *("--store", str(self.store), "--role", request.role, "--json"),
+            *_arguments(request),
+            *(f"--attach={path}" for path in files),
+        ]
         output = bytearray(), bytearray()
         steps = trio.SocketStream(trio.socket.from_stdlib_socket(ours))
         async with steps, trio.open_nursery() as nursery:
@@ -65,17 +76,22 @@ class Process:
                 room = await self.at_step(step.decode(), process)
                 await steps.send_all(b"\n" if room is None else b"%d\n" % room)
 
-    def _arguments(self, request: Request) -> list[str]:
-        assert request.kind == "send"
-        return [
-            *("--store", str(self.store), "--role", request.role, "--json", "send"),
-            *(f"--to={role}" for role in request.to),
-            *(f"--cc={role}" for role in request.cc),
-            *("--subject", request.subject, "--body-file", "-"),
-            *("--type", request.type, "--priority", request.priority),
-            *(["--key", request.key] if request.key else []),
-            *(["--queue"] if request.offline else []),
-        ]
+
+def _arguments(request: Request) -> list[str]:
+    if request.kind == "flush":
+        return ["flush"]
+    if request.kind == "take":
+        return ["take", request.target, f"--for={request.seconds}s"]
+    assert request.kind == "send"
+    return [
+        "send",
+        *(f"--to={role}" for role in request.to),
+        *(f"--cc={role}" for role in request.cc),
+        *("--subject", request.subject, "--body-file", "-"),
+        *("--type", request.type, "--priority", request.priority),
+        *(["--key", request.key] if request.key else []),
+        *(["--queue"] if request.offline else []),
+    ]
 
 
 async def _collect(stream: trio.abc.ReceiveStream, into: bytearray) -> None:
@@ -90,8 +106,12 @@ def _outcome(status: int, stdout: str, stderr: str) -> Outcome:
     if "Traceback" not in stderr:
         with suppress(ValueError, KeyError):
             answer = json.loads(stdout)
-            if status == 0:
-                return Outcome("ok", answer["id"], answer["delivery"], reason=answer.get("reason"))
-            if status == 1:
+            if status and "error" in answer:
                 return Outcome("failed", reason="{code}: {message}".format(**answer["error"]))
+            if "lease" in answer:
+                return Outcome("ok", answer["id"], generation=answer["lease"]["generation"])
+            # A flush that leaves mail queued exits 75.
+            if status == 0 or answer["pending"]:
+                delivery, reason = answer["delivery"], answer.get("reason")
+                return Outcome("ok", answer.get("id"), delivery, reason=reason)
     return Outcome("unknown", defect=f"the command exited {status}: {stdout}{stderr}")

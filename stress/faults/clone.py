@@ -14,6 +14,7 @@ from stress.faults.stage import Stage
 from stress.git import BRANCH, try_git
 
 _REF_LOCKS = ("refs/relay/local", "refs/relay/base", "refs/relay/head", BRANCH)
+_MANY_PACKS = 40
 _SKEWS = (timedelta(seconds=90), timedelta(hours=13), timedelta(days=4000))
 _HABITS = (
     ("status", "log -3", "fetch --prune"),
@@ -54,6 +55,24 @@ async def collect_clone(stage: Stage) -> None:
         nursery.start_soon(stage.perform, stage.message())
         if await try_git(stage.victim.store, "-c", "pack.threads=1", *command.split()) is not None:
             stage.hit(command)
+
+
+async def provoke_repack(stage: Stage) -> None:
+    """Give a clone so many packs that the product repacks it, and write until it has."""
+    store = stage.victim.store
+    blobs = (f"{stage.label} {number}" for number in range(_MANY_PACKS))
+    stream = "".join(f"blob\ndata {len(blob)}\n{blob}\ncheckpoint\n" for blob in blobs)
+    await try_git(store, "-c", "fastimport.unpackLimit=0", "fast-import", stdin=stream.encode())
+
+    outcomes = [await stage.command()]
+    for _ in range(100):
+        if len([*store.glob(".git/objects/pack/*.idx")]) < _MANY_PACKS:
+            stage.hit(f"beside {len(outcomes)} writes")
+            break
+        outcomes.append(await stage.perform(replace(stage.message(), offline=True)))
+        await trio.sleep(0.05)
+    for outcome in outcomes:
+        stage.require(outcome.status == "ok", "no-recovery", str(outcome.reason))
 
 
 async def skew_clock(stage: Stage) -> None:

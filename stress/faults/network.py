@@ -1,14 +1,17 @@
 """Faults between members and the remote."""
 
+import math
 from http import HTTPStatus
 
 import trio
 
 from stress.faults.remote import hook
 from stress.faults.stage import Stage
+from stress.history import Request
 from stress.remotes import Transport
 
 _SLOW = 0.15
+_RATE = 60_000
 
 
 async def partition(stage: Stage) -> None:
@@ -42,6 +45,21 @@ async def delay(stage: Stage) -> None:
     await stage.perform(stage.message())
     link.round_trip = max(0, link.round_trip - _SLOW)
     stage.hit(f"{_SLOW} s more", link.connections - before)
+
+
+async def throttle(stage: Stage) -> None:
+    """Slow half of the clones' link down until one message takes longer than a read may wait."""
+    link, sender = stage.victim.link, stage.bystander()
+    before, link.rate = link.throttled, _RATE
+
+    async def caught_up() -> bool:
+        return (await stage.perform(Request("list", ""))).fresh
+
+    await stage.perform(stage.large_message(4 * _RATE), sender)
+    await stage.insist("an upload that was moving never ended", lambda: stage.flushes(sender))
+    await stage.insist("a download that was moving never ended", caught_up)
+    link.rate = math.inf
+    stage.hit(f"{link.throttled - before} bytes", link.throttled > before)
 
 
 async def rate_limit(stage: Stage) -> None:

@@ -4,12 +4,14 @@ import os
 import signal
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import trio
 
 from stress.clients.process import AtStep
 from stress.faults.stage import Stage
+from stress.history import Request
 from stress.remotes import Transport
 
 QUIET_STEPS = (
@@ -35,13 +37,25 @@ _PLENTY = 1 << 30
 async def kill_at_each_step(stage: Stage) -> None:
     """`kill -9` at each step of a write."""
     for step in QUIET_STEPS + RACE_STEPS:
-
-        async def kill(now: str, process: trio.Process, step: str = step) -> None:
-            if now == step:
-                process.kill()
-                await process.wait()
-
+        kill = partial(_kill_at, step)
         await _kill(stage, stage.losing_a_race(kill) if step in RACE_STEPS else kill, step)
+
+
+async def kill_a_taker(stage: Stage) -> None:
+    """`kill -9` a `take` whose claim is about to be pushed, and one whose claim just has been."""
+    role = stage.victim.role
+    for step in ("push.started", "push.finished"):
+        task = replace(stage.message(), kind="task", type="request", to=(role,), cc=(), key=None)
+        if posted := (await stage.perform(task)).id:
+            take = Request("take", role, target=posted, seconds=600)
+            if (await stage.command(partial(_kill_at, step), take)).status == "unknown":
+                stage.hit(step)
+
+
+async def _kill_at(step: str, now: str, process: trio.Process) -> None:
+    if now == step:
+        process.kill()
+        await process.wait()
 
 
 async def kill_at_random(stage: Stage) -> None:
@@ -93,8 +107,8 @@ async def _kill(stage: Stage, at_step: AtStep, note: str) -> None:
 
 
 async def pause(stage: Stage) -> None:
-    """SIGSTOP a process that holds a lock, or has fetched what will soon be out of date."""
-    for step in stage.rng.sample(("commit.written", "fetch.finished", "push.finished"), 2):
+    """SIGSTOP a process that holds a lock, or is about to push what will soon be out of date."""
+    for step in stage.rng.sample(("commit.written", "push.started", "push.finished"), 2):
         paused = False
 
         async def stop(now: str, process: trio.Process, step: str = step) -> None:

@@ -1,6 +1,8 @@
 """What a fault has to work with."""
 
+import base64
 import random
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
 import trio
@@ -8,7 +10,10 @@ import trio
 from stress.clients.process import AtStep, Process, carry_on
 from stress.cluster import Cluster, Member
 from stress.history import Outcome, Request, Violation
+from stress.plan import Plan
 from stress.workload import new_message
+
+_TRIES = 4
 
 
 @dataclass
@@ -18,6 +23,7 @@ class Stage:
 
     name: str
     label: str
+    plan: Plan
     cluster: Cluster
     rng: random.Random
     victim: Member
@@ -30,8 +36,33 @@ class Stage:
         label = f"{self.label}.{self._made}"
         return new_message(self.rng, self.victim.role, self.cluster.history.roles, label)
 
-    async def perform(self, request: Request) -> Outcome:
-        return await self.cluster.perform(self.victim.client, request, self.name)
+    def large_message(self, size: int) -> Request:
+        """One that takes about `size` bytes to transfer."""
+        message = self.message()
+        noise = base64.b85encode(self.rng.randbytes(size)).decode()
+        return replace(message, body=f"{message.body} {noise}")
+
+    def bystander(self) -> Member:
+        """A member of another clone than the victim's, if there is one."""
+        others = [member for member in self.cluster.members if member.store != self.victim.store]
+        return self.rng.choice(others or [self.victim])
+
+    async def perform(self, request: Request, member: Member | None = None) -> Outcome:
+        """Have the victim do something, or another `member` do it as itself."""
+        member = member or self.victim
+        return await self.cluster.perform(
+            member.client, replace(request, role=member.role), self.name
+        )
+
+    async def insist(self, what: str, attempt: Callable[[], Awaitable[bool]]) -> None:
+        """Require that something works while the fault is in force. Another may get in its way."""
+        for _ in range(_TRIES):
+            if await attempt():
+                return
+        self.require(False, "stalled", what)
+
+    async def flushes(self, member: Member | None = None) -> bool:
+        return (await self.perform(Request("flush", ""), member)).delivery == "pushed"
 
     async def command(self, at_step: AtStep = carry_on, request: Request | None = None) -> Outcome:
         """Send from a real process in the victim's clone."""
@@ -39,18 +70,23 @@ class Stage:
         return await self.cluster.perform(process, request or self.message(), self.name)
 
     async def try_to_deliver(self) -> bool:
-        """Send a message, and give it a second or two to reach the branch."""
+        """Send a message, and give it a second or two to reach the branch. So for a claim, too."""
         await self.perform(replace(self.message(), offline=True))
         flush = Request("flush", self.victim.role, timeout=self.rng.uniform(1, 2))
-        return (await self.perform(flush)).delivery == "pushed"
+        async with trio.open_nursery() as nursery:
+            if self.plan.leases:
+                claim = replace(flush, kind="reserve", paths=(self.message().body.split()[0],))
+                nursery.start_soon(self.perform, replace(claim, seconds=600))
+            outcome = await self.perform(flush)
+        return outcome.delivery == "pushed"
 
     def losing_a_race(self, then: AtStep = carry_on) -> AtStep:
-        """Have someone else win between the process's first fetch and its push."""
+        """Have someone else win just before the process's first push."""
         overtaken = False
 
         async def at_step(step: str, process: trio.Process) -> int | None:
             nonlocal overtaken
-            if step == "fetch.finished" and not overtaken:
+            if step == "push.started" and not overtaken:
                 overtaken = True
                 await self.cluster.remote.overtake()
             return await then(step, process)

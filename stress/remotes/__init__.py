@@ -10,8 +10,8 @@ from pathlib import Path
 
 import trio
 
-from stress.format import create_store
-from stress.git import BRANCH, REWOUND, git, read_tip, try_git
+from stress.format import VOLUME_SIZE, create_store
+from stress.git import BRANCH, REWOUND, git, read_tip, run_tool, try_git
 from stress.remotes import gitea, http, servers
 from stress.remotes.link import Backend, Link
 
@@ -34,6 +34,12 @@ class Remote:
     bare: Path
     links: tuple[Link, ...]
     """Two routes, so that a partition can cut off half of the clones."""
+    volume: int
+    """The messages in a volume, which each clone is told."""
+
+    def clone_command(self, url: str, path: Path) -> list[str]:
+        options = ["--no-local", "--template=", f"--config=relay.volumeSize={self.volume}"]
+        return ["git", "clone", "-q", *options, url, str(path)]
 
     async def git(self, *args: str, stdin: bytes = b"") -> str | None:
         """Run git as the remote's administrator, past any hook. None means that it failed."""
@@ -51,7 +57,7 @@ class Remote:
         def work() -> None:
             first = paths[0]
             first.parent.mkdir(exist_ok=True)
-            git(first.parent, "clone", "-q", "--no-local", "--template=", self.links[0].url, first)
+            run_tool(first.parent, *self.clone_command(self.links[0].url, first))
             for number, path in enumerate(paths[1:], 1):
                 shutil.copytree(first, path)
                 git(path, "remote", "set-url", "origin", self.links[number % len(self.links)].url)
@@ -62,7 +68,13 @@ class Remote:
 
 @asynccontextmanager
 async def open_remote(
-    root: Path, transport: Transport, roles: Sequence[str], *, delay_ms: int = 0, messages: int = 0
+    root: Path,
+    transport: Transport,
+    roles: Sequence[str],
+    *,
+    delay_ms: int = 0,
+    messages: int = 0,
+    volume: int = VOLUME_SIZE,
 ) -> AsyncIterator[Remote]:
     """Serve a new store for `roles`, in the `workspace` at `root`."""
     folder = root / "remote"
@@ -83,11 +95,11 @@ async def open_remote(
             git(bare, "config", "receive.autogc", "false")
             git(bare, "config", "transfer.hideRefs", REWOUND)
             seed = root / "seed.git"
-            create_store(seed, roles, messages=messages)
+            create_store(seed, roles, messages=messages, volume=volume)
             await trio.to_thread.run_sync(git, seed, "push", "--quiet", links[0].url, BRANCH)
             for link in links:
                 link.round_trip = delay_ms / 1000
-            yield Remote(transport, bare, links)
+            yield Remote(transport, bare, links, volume)
             nursery.cancel_scope.cancel()
 
 

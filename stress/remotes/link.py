@@ -13,6 +13,7 @@ import trio
 Backend = Callable[[], AbstractAsyncContextManager[trio.SocketStream]]
 """Opens one connection to the server."""
 
+_PACKET = 4096
 _GONE = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 
@@ -23,6 +24,10 @@ class Link:
     url: str = ""
     round_trip: float = 0.0
     """Seconds. Opening a connection costs one, as TCP's handshake does."""
+    rate: float = math.inf
+    """Bytes a second, for each connection in each direction."""
+    throttled: int = 0
+    """How many bytes have been slowed down."""
     outage: Literal["reset", "silence"] | HTTPStatus | None = None
     disturbed: int = 0
     """How many connections an outage has met."""
@@ -86,8 +91,17 @@ class Link:
             with in_flight, suppress(*_GONE):
                 async for due, data in in_flight:
                     await trio.sleep_until(due)
-                    await sink.send_all(data)
+                    await self._send(sink, data)
                 await sink.send_eof()
+
+    async def _send(self, sink: trio.SocketStream, data: bytes) -> None:
+        while data and self.rate < math.inf:
+            piece, data = data[:_PACKET], data[_PACKET:]
+            self.throttled += len(piece)
+            await trio.sleep(len(piece) / self.rate)
+            await sink.send_all(piece)
+        if data:
+            await sink.send_all(data)
 
 
 def _acknowledge_now(stream: trio.SocketStream) -> None:

@@ -3,6 +3,7 @@ from functools import partial
 
 import pytest
 
+from tests.stress.scene import Scene
 from tests.support import run
 
 
@@ -10,3 +11,8 @@ from tests.support import run
 def stress(pytestconfig):
     """Runs the real `python -m stress`."""
     return partial(run, sys.executable, "-m", "stress", cwd=pytestconfig.rootpath, timeout=900)
+
+
+@pytest.fixture
+def scene(tmp_path):
+    return Scene(tmp_path)
