@@ -35,8 +35,8 @@ def test_every_callback_is_named_so_that_the_clients_forward_it():
         for parameter in inspect.signature(method).parameters.values()
         if "Call" in str(parameter.annotation)
     }
-    missed = {name for name, word, keyword in taking_functions if not keyword * is_callback(word)}
-    assert missed == {"view"}
+    missed = {word for _, word, keyword in taking_functions if not (keyword and is_callback(word))}
+    assert missed == {"look", "size"}, "only a function that computes may run on the engine"
 
 
 def test_many_threads_share_one_relay(team):

@@ -167,6 +167,22 @@ def test_tasks_reservations_and_requests_that_ended_badly(tmp_path):
         assert said in page
 
 
+def test_mail_that_the_host_holds_back_has_its_reason(team):
+    lead = team.lead
+    team.hook(
+        "pre-receive",
+        """while read -r old new ref; do
+        if git grep -q Forbidden "$new"; then echo 'Rule <7> says no' >&2; exit 1; fi; done""",
+    )
+    lead.send(subject="Forbidden")
+    lead.send(subject="Allowed")
+    page = words(lead.do("report"))
+    assert re.search(
+        "Unpushed .* Forbidden lead → analyst held back by the host .*Rule &lt;7", page
+    )
+    assert "Allowed lead → analyst held back" not in page
+
+
 def test_attachments_are_listed_and_never_shown(lead):
     with Past(lead) as past:
         files = {"<b>.log": b"contents" * 256, "empty": b""}

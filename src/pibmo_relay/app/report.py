@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from pibmo_relay.mailbox.status import receipts, status
 from pibmo_relay.mailbox.views import Mailbox
+from pibmo_relay.store.held_back import held_back
 
 if TYPE_CHECKING:
     from pibmo_relay.report.briefing import Briefing
@@ -37,7 +38,7 @@ def briefing(mailbox: Mailbox, since: datetime | None, now: datetime) -> "Briefi
         fetched=state.fetched,
         pending=state.pending,
         queued=state.queued,
-        held_back={},
+        held_back=dict(held_back(mailbox.store)),
         receipts=lambda q, message: receipts(mailbox, q, message).receipts,
     )
     return mailbox.index.query(lambda q: gather(q, clone, since, now))
