@@ -107,6 +107,15 @@ def test_a_remote_added_later_gets_the_mail_so_far(installed, team):
     assert (sent["delivery"], team.mail()) == ("local", [sent["id"]])
 
 
+def test_two_stores_with_mail_are_joined_only_by_merge(installed, team):
+    ours = installed.mail("send", "--to", "analyst", "--subject", "s", "--body", "b", "--json").json
+    theirs = team.lead.send()
+    assert "--merge" in installed.install("--remote-url", team.remote, expect=1).stderr
+    assert team.mail() == [theirs.id]
+    installed.install("--remote-url", team.remote, "--merge")
+    assert team.mail() == sorted([ours["id"], theirs.id])
+
+
 def test_installing_from_a_linked_worktree_serves_them_all(app):
     tree = app.worktree("app-analyst")
     install("--members", "lead,analyst", cwd=tree)

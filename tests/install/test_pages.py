@@ -66,7 +66,13 @@ def test_the_workflows_flush_lands_parked_mail_from_a_shallow_checkout(team, tmp
     team.lead.git("rm", "--quiet", "--cached", "team.json", ".relay-version")
     parked = team.lead.git("commit-tree", "-m", "Parked", team.lead.git("write-tree"))
     team.lead.git("push", "origin", f"{parked}:refs/relay/parked/main/{parked}")
-    git(tmp_path, "clone", "--depth=1", team.remote.as_uri(), "job")
+    # As actions/checkout does, on a runner whose git has the next major version's defaults.
+    env = dict(re.findall(r"(GIT_\w+): (\w+)", workflow))
+    defaults = ("-c", "init.defaultRefFormat=reftable", "-c", "init.defaultObjectFormat=sha256")
+    git(tmp_path, *defaults, "init", "job", env=env)
+    git(tmp_path / "job", "remote", "add", "origin", team.remote.as_uri())
+    git(tmp_path / "job", "fetch", "--depth=1", "origin", "+main:refs/remotes/origin/main")
+    git(tmp_path / "job", "checkout", "-B", "main", "refs/remotes/origin/main")
 
     run("bash", "-ec", re.findall("run: (.*)", workflow)[-1], cwd=tmp_path / "job")
 

@@ -16,6 +16,7 @@ from pibmo_relay.install.plan import FileChange, FilePlan
 from pibmo_relay.install.repo import ProductRepo
 from pibmo_relay.install.store import InstalledStore, current_roster, install_store, is_store
 from pibmo_relay.locate import caller_at, recorded_role
+from pibmo_relay.mailbox.results import Written
 from pibmo_relay.model.errors import RelayError, install_advice
 from pibmo_relay.model.identity import identify
 from pibmo_relay.model.members import describe_change, with_members
@@ -53,7 +54,7 @@ class Installation:
     next_steps: list[str]
 
     def as_json(self) -> dict[str, Any]:
-        store = self.store
+        store, delivery = self.store, self.store.delivery
         return {
             "store": str(store.path),
             "action": store.action,
@@ -61,7 +62,7 @@ class Installation:
             "members": [member._asdict() for member in store.roster.members.values()],
             "checkouts": {str(path): role for path, role in self.checkouts.items()},
             "agents": [host.name for host in self.agents],
-            **(store.flushed.as_json() if store.flushed else {}),
+            **(Written(*delivery).as_json() if delivery else {}),
         }
 
 
@@ -85,6 +86,8 @@ async def set_up(
         remote_url=options.remote_url,
         notify=notify,
         amend=amend,
+        merge=options.merge,
+        progress=progress,
         dry_run=options.dry_run,
     )
     plan = _plan(options, agents, before, store.roster)

@@ -106,7 +106,7 @@ def install(
     if not (config or members or remote_url or installer.is_store(options.store)) and os.isatty(0):
         options = _interview(options)
     done = run_until_signalled(lambda: installer.set_up(options, session.notice, session.progress))
-    if (delivery := done.store.flushed) and delivery.reason:
+    if (delivery := done.store.delivery) and delivery.reason:
         session.notice(f"The store is ready here, but not pushed. {delivery.reason}")
     return _report(session, done.as_json(), _describe(done), done.files, dry_run)
 
@@ -144,7 +144,7 @@ def _describe(done: Installation) -> list[str]:
     upstream = f"{roster.remote}/{roster.branch}"
     endings = {"pushed": f", synced with {upstream}", "local": ", on this machine only"}
     sync = (
-        endings.get(store.flushed.delivery, f", not pushed to {upstream}") if store.flushed else ""
+        endings.get(store.delivery.state, f", not pushed to {upstream}") if store.delivery else ""
     )
     changes = f": {', '.join(done.roster_changes)}" if done.roster_changes else ""
     here = {role: str(path) for path, role in done.checkouts.items()}
