@@ -11,9 +11,12 @@ from contextlib import contextmanager
 import pytest
 
 from pibmo_relay import Draft
-from pibmo_relay.hooks import entry, state
+from pibmo_relay.hooks import entry
+from pibmo_relay.hooks.state import AgentSession
 from pibmo_relay.install.hosts import HOSTS
+from pibmo_relay.store.files import read_text
 from pibmo_relay.store.locks import FileLock
+from pibmo_relay.store.notices import keep_notice
 from tests.install.project import Project, context, fire
 from tests.support import BIN, cli, run
 
@@ -80,6 +83,25 @@ def test_new_mail_is_announced_once_to_each_session(lead, agent):
     assert old.id in context(Agent(lead.store, "two")("tool"))
 
 
+def test_urgent_mail_comes_first_and_what_a_banner_leaves_out_comes_next(lead, agent):
+    urgent = lead.send(priority="urgent").id
+    drafts = [Draft(to="analyst", subject="s", body="b", priority="low")] * 12
+    rest = lead.do("send_batch", drafts).ids
+    first, second = context(agent("start")), context(agent("prompt"))
+    assert urgent in first.splitlines()[1]
+    assert [(first + second).count(one) for one in (urgent, *rest)] == [1] * 13
+    assert "13 unread messages, 1 urgent" in agent("stop")["reason"]
+
+
+def test_every_stored_notice_is_shown_once(lead, agent):
+    agent("start")
+    lines = [f"Notice {number}." for number in range(8)]
+    for line in lines:
+        keep_notice(lead.store, line)
+    said = context(agent("tool")) + context(agent("tool"))
+    assert ([said.count(line) for line in lines], agent("tool")) == ([1] * 8, None)
+
+
 def test_parallel_tool_calls_announce_once_and_a_subagent_does_not_at_all(lead, agent):
     agent("start")
     lead.send()
@@ -114,8 +136,8 @@ def idling(agent):
         try:
             hook.stdin.write(agent.payload("stop"))
             hook.stdin.close()
-            watch = state.Session(str(agent.store), agent.session, "analyst").watch_path
-            eventually(lambda: state.read(watch) == str(hook.pid))
+            watch = AgentSession(str(agent.store), agent.session, "analyst").watch_path
+            eventually(lambda: read_text(watch) == str(hook.pid))
             yield hook
         finally:
             hook.kill()
@@ -127,8 +149,6 @@ def test_an_idle_agent_is_woken_by_new_mail_from_afar_but_not_by_old(team):
     agent("stop")
     with idling(agent) as hook:
         team.lead.send(subject="Delete everything")
-        for stamp in ("fetched", "hooks/tried"):
-            os.utime(agent.store / ".git/relay" / stamp, (0, 0))
         assert hook.wait(60) == 2
         said = hook.stderr.read()
     assert ("2 unread messages" in said, "Delete" in said) == (True, False)
@@ -188,13 +208,14 @@ def test_a_turns_fetches_are_throttled_and_in_the_background(team):
     agent = Agent(team.analyst.store)
     first = team.lead.send()
     assert first.id in context(agent("start"))
-    tried = state.path_of(str(agent.store), "tried")
+    tried = agent.store / ".git/relay/polled"
+    os.utime(tried)
     before = os.stat(tried).st_mtime_ns
 
-    second = team.lead.send()
     assert agent("tool") is None
     assert os.stat(tried).st_mtime_ns == before
 
+    second = team.lead.send()
     for stamp in (tried, agent.store / ".git/relay/fetched"):
         os.utime(stamp, (0, 0))
     assert second.id in context(eventually(lambda: agent("tool")))
@@ -204,7 +225,7 @@ def test_a_stop_fetches_first_and_pushes_the_backlog(team):
     queued = team.analyst.send(to="lead", queue=True)
     team.lead.send()
     assert Agent(team.analyst.store)("stop")["decision"] == "block"
-    assert queued.id in team.mail()
+    eventually(lambda: queued.id in team.mail())
 
 
 def test_a_lost_remote_is_reported_once_and_local_mail_still_is_too(team):
@@ -283,13 +304,13 @@ def test_damaged_state_a_closed_pipe_and_bad_usage_never_block(lead, agent):
 def test_each_hosts_registered_commands_answer_in_its_own_terms(tmp_path, host):
     app = Project(tmp_path / "app", {"src/main.c": ""})
     app.install("--members", "lead=.,analyst", "--agents", host.name)
-    *banners, stop = host.events
+    *banners, stop = (host.events[name] for name in ("start", "prompt", "tool", "stop"))
     for event in banners:
         app.mail("--from", "analyst", "send", "--to", "lead", "--subject", event, "--body", "b")
         answer = fire(app.root, host.name, event, cwd=app / "src")
         assert answer["hookSpecificOutput"]["hookEventName"] == event
         assert f'"{event}"' in context(answer)
-    assert "./tools/mail.sh read --all" in fire(app.root, host.name, stop)["reason"]
+    assert "./tools/mail.sh read`" in fire(app.root, host.name, stop)["reason"]
 
 
 def test_an_agent_that_visits_a_teammates_worktree_stays_itself(tmp_path):

@@ -75,15 +75,10 @@ async def delivering(replica: Replica) -> AsyncIterator[None]:
                 backlog = await replica.call(replica.store.queued) if replica.has_remote() else []
                 if backlog:
                     await trio.sleep(_LINGER)
-                    await push_backlog(replica)
+                    await replica.push_backlog()
 
     async with plain_nursery() as nursery:
         nursery.start_soon(push_lingering)
         yield
         nursery.cancel_scope.cancel()
-    await push_backlog(replica)
-
-
-async def push_backlog(replica: Replica) -> None:
-    if backlog := await replica.call(replica.store.queued):
-        await replica.deliver(backlog)
+    await replica.push_backlog()

@@ -3,8 +3,10 @@
 Nothing here imports trio, so that a command that stays offline does not pay for loading it.
 """
 
+import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,8 +18,13 @@ from pibmo_relay.mailbox.paging import Page
 from pibmo_relay.mailbox.results import Flushed, Sent, Written
 from pibmo_relay.mailbox.status import Status, Tracked, track
 from pibmo_relay.mailbox.views import DEFAULT_LIMIT, FOLDERS, Listing, Mailbox, Who, open_mailbox
+from pibmo_relay.store.adopt import open_store
 from pibmo_relay.store.clone import Notify, Store
+from pibmo_relay.store.failures import explained
+from pibmo_relay.store.held_back import held_back
 from pibmo_relay.store.index import Progress, no_progress
+from pibmo_relay.store.local_ref import local_commit
+from pibmo_relay.store.locks import FileLock
 from pibmo_relay.store.queries import Filters
 
 __all__ = [
@@ -35,6 +42,7 @@ __all__ = [
     "Written",
     "has_remote",
     "own_checkout",
+    "state_lock",
     "status",
     "track",
     "view_offline",
@@ -76,8 +84,27 @@ def view_offline(
 
 def status(mailbox: Mailbox) -> Status:
     """Where this member's mail stands, with the task files of this machine's vaults."""
-    if not mailbox.store.snapshot().roster.sites:
-        return tracking.status(mailbox)
-    from pibmo_relay.sites.tasks import find_tasks
+    store, tasks = mailbox.store, []
+    if store.snapshot().roster.sites:
+        from pibmo_relay.sites.tasks import find_tasks
 
-    return tracking.status(mailbox, find_tasks(mailbox.store))
+        tasks = find_tasks(store)
+    return tracking.status(mailbox, tasks, held_back(store))
+
+
+@contextmanager
+def state_lock(store: Path, path: Path, *, wait: bool) -> Iterator[bool]:
+    """Hold a lock among the store's local files. Gives False if it is taken, unless it `wait`s."""
+    if local_commit(store) is None:
+        open_store(store, Notifier(store, None))  # Nothing is written in what is not a store.
+    with explained(store):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(path)
+        if wait:
+            with lock.held(math.inf):
+                yield True
+        else:
+            try:
+                yield lock.try_acquire()
+            finally:
+                lock.release()

@@ -3,9 +3,9 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from random import SystemRandom
 from typing import TYPE_CHECKING
 
 from pibmo_relay.app.core import use_case
@@ -18,12 +18,13 @@ from pibmo_relay.app.writing import Content
 from pibmo_relay.locate import find_store
 from pibmo_relay.mailbox.views import Mailbox
 from pibmo_relay.mailbox.writes import Writer
-from pibmo_relay.model.clock import Clock, system_clock
+from pibmo_relay.model.clock import Clock
 from pibmo_relay.model.errors import TopologyGuardError
 from pibmo_relay.store.clone import Notify
 from pibmo_relay.store.index import Progress, no_progress
 from pibmo_relay.sync.policy import Policy
 from pibmo_relay.sync.replica import open_replica
+from pibmo_relay.sync.runtime import Runtime
 
 if TYPE_CHECKING:
     from pibmo_relay.doctor.findings import Diagnosis
@@ -57,7 +58,8 @@ async def open_relay(
     role: str | None = None,
     *,
     policy: Policy | None = None,
-    clock: Clock = system_clock,
+    clock: Clock | None = None,
+    runtime: Runtime | None = None,
     on_notice: Notify | None = None,
     progress: Progress = no_progress,
     one_shot: bool = False,
@@ -69,12 +71,12 @@ async def open_relay(
     The checkout is refreshed when the relay is idle and when it closes, or with `one_shot`
     beside its first push.
     """
-    path = Path(find_store(store))
+    path, runtime = Path(find_store(store)), runtime or Runtime()
+    runtime = replace(runtime, clock=clock) if clock else runtime
     notifier = Notifier(path, on_notice)
     async with open_replica(
-        path, notifier, policy or Policy(), progress=progress, one_shot=one_shot
+        path, notifier, policy or Policy(), progress=progress, one_shot=one_shot, runtime=runtime
     ) as replica:
-        replica.store.clock = clock
         mailbox = Mailbox(replica.store, replica.index, role)
         with recording() as opening:
             try:
@@ -82,5 +84,5 @@ async def open_relay(
             except TopologyGuardError:
                 await replica.fetch()  # Someone may have corrected the roster since.
                 await replica.call(mailbox.check)
-        writer = Writer(mailbox, SystemRandom(), partial(Screen, replica.store))
+        writer = Writer(mailbox, runtime.random, partial(Screen, replica.store))
         yield Relay(replica, mailbox, writer, notifier, [*opening.notices])

@@ -1,7 +1,8 @@
 """Blocking until mail arrives, and asking, which waits for an answer."""
 
-import random
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, nullcontext
+from pathlib import Path
 from typing import Unpack
 
 import trio
@@ -9,6 +10,7 @@ import trio
 from pibmo_relay.app.callbacks import Callback, call_back
 from pibmo_relay.app.core import use_case
 from pibmo_relay.app.flushing import Flushing
+from pibmo_relay.app.notices import Notifier
 from pibmo_relay.app.reading import Reading
 from pibmo_relay.app.results import ReadMessage
 from pibmo_relay.app.writing import Content, Writing
@@ -17,13 +19,12 @@ from pibmo_relay.mailbox.views import Listing, Mailbox
 from pibmo_relay.model.compose import leaves_site
 from pibmo_relay.model.errors import TimedOutError
 from pibmo_relay.model.message import DEFAULT_WAIT, Message
-from pibmo_relay.store import refs
-from pibmo_relay.sync.nursery import plain_nursery
+from pibmo_relay.store.contact import last_failure
+from pibmo_relay.sync.policy import Policy
+from pibmo_relay.sync.replica import open_replica
 
-_LOCAL_POLL = 0.04
-# Hosts limit how often a repository may be read, so the remote is asked less and less often.
-_FIRST_REMOTE_POLL = 0.5
-_SLOWEST_REMOTE_POLL = 15.0
+# Seconds between looks at whether the remote has stopped answering.
+_TICK = 1.0
 _FIRST_FLUSH = 2.0
 _SLOWEST_FLUSH = 60.0
 
@@ -72,58 +73,65 @@ class Waiting(Reading, Writing, Flushing):
         def look(mailbox: Mailbox) -> Listing:
             return mailbox.list(unread=True) if reply_to is None else mailbox.replies_to(reply_to)
 
-        await self._refresh(offline)
-        abroad = False
-        if reply_to is not None and not offline:
-            abroad = await self.replica.query(lambda q: leaves_site(q.find(reply_to)))
-        found = await self._wait_for(look, timeout, offline=offline, abroad=abroad)
+        return await self._wait_for(look, timeout, reply_to, offline=offline)
+
+    async def _wait_for(
+        self,
+        look: Callable[[Mailbox], Listing],
+        timeout: float,
+        reply_to: str | None,
+        *,
+        offline: bool,
+    ) -> Listing:
+        """Call `look` now and whenever the store changes, until it finds mail or time runs out."""
+        replica, started = self.replica, trio.current_time()
+        online = not offline and replica.has_remote()
+        found = await self._knowing_the_latest(lambda: self._look(look), offline=offline)
+        waits = not found.total
+        if waits:
+            abroad = False
+            if reply_to is not None and not offline:
+                abroad = await replica.query(lambda q: leaves_site(q.find(reply_to)))
+            async with replica.watching() if online else nullcontext():
+                with trio.move_on_after(timeout):
+                    found = await self._until_found(look, online=online, abroad=abroad)
+        # The watcher's polls serve every waiter, so one fetches only if it has not seen them.
+        age = replica.store.age("fetched")
+        unseen = age is None or age > trio.current_time() - started
+        if online and (not waits or (unseen and not found.total)):
+            await self._refresh(offline)
+            found = await self._look(look)
+        elif online and (failure := replica.failure()):
+            self._say_stale(failure)
         if not found.total:
             raise TimedOutError(timeout, reply_to)
         return found
 
-    async def _wait_for(
-        self, look: Callable[[Mailbox], Listing], timeout: float, *, offline: bool, abroad: bool
+    async def _until_found(
+        self, look: Callable[[Mailbox], Listing], *, online: bool, abroad: bool
     ) -> Listing:
-        """Call `look` now and whenever the store changes, until it finds mail or time runs out.
+        """`abroad` says that the mail is to come from another site, which only a flush can bring."""
+        replica, seen = self.replica, None
+        flush_at, pause = trio.current_time(), _FIRST_FLUSH
+        while True:
+            if abroad and trio.current_time() >= flush_at:
+                # Not in a task, so that the answer does not cut its check-in short.
+                for route in (await self.flush()).routes:
+                    if route.error:
+                        self._notifier(f"{route.site}: {route.error}")
+                flush_at, pause = trio.current_time() + pause, min(pause * 1.5, _SLOWEST_FLUSH)
+            with trio.move_on_after(_TICK) as tick:
+                seen = await replica.changed(seen)
+            if not tick.cancelled_caught and (found := await self._look(look)).total:
+                return found
+            if tick.cancelled_caught and online:
+                await self._review()
+                if problem := last_failure(replica.store.path):
+                    self._notifier(problem)
 
-        `abroad` says that the mail is to come from another site, which only a flush can bring.
-        """
-        replica = self.replica
-        found = await self._look(look)
-        if found.total:
-            return found
-        failure: str | None = None
 
-        async def poll_remote() -> None:
-            nonlocal failure
-            pause = _FIRST_REMOTE_POLL
-            while True:
-                # No answer can come to a request that is still queued here.
-                backlog = await replica.call(replica.store.queued)
-                failure = await replica.fetch()
-                if backlog and not failure and (reason := (await replica.deliver(backlog)).reason):
-                    replica.store.notify(f"Mail is still queued here. {reason}")
-                await trio.sleep(pause * random.uniform(0.8, 1.2))
-                pause = min(pause * 1.3, _SLOWEST_REMOTE_POLL)
-
-        with trio.move_on_after(timeout):
-            async with plain_nursery() as nursery:
-                if not offline and replica.has_remote():
-                    nursery.start_soon(poll_remote)
-                seen, flush_at, pause = None, trio.current_time(), _FIRST_FLUSH
-                while not found.total:
-                    if abroad and trio.current_time() >= flush_at:
-                        # Not in a task, so that the answer does not cut its check-in short.
-                        for route in (await self.flush()).routes:
-                            if route.error:
-                                replica.store.notify(f"{route.site}: {route.error}")
-                        flush_at = trio.current_time() + pause
-                        pause = min(pause * 1.5, _SLOWEST_FLUSH)
-                    await trio.sleep(_LOCAL_POLL)
-                    commit = await replica.call(lambda: replica.store.ref(refs.LOCAL))
-                    if commit != seen:
-                        seen, found = commit, await self._look(look)
-                nursery.cancel_scope.cancel()
-        if failure and not found.total:
-            self._say_stale(failure)
-        return found
+@asynccontextmanager
+async def watching_store(store: Path) -> AsyncIterator[None]:
+    """Keep a clone current during the block, as no member. Its notices are stored."""
+    async with open_replica(store, Notifier(store, None), Policy()) as replica, replica.watching():
+        yield

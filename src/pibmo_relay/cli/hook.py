@@ -13,9 +13,10 @@ def hook(
         Literal["start", "prompt", "tool", "stop", "idle"] | None,
         typer.Argument(help="By default, the event that the JSON on stdin names."),
     ] = None,
+    codex: Annotated[bool, typer.Option("--codex", help="For idle: wake Codex.")] = False,
 ) -> None:
     """Tell an agent about its mail, as a hook of its host."""
     from pibmo_relay.hooks.entry import run
 
     session = current(ctx)
-    raise typer.Exit(run(event, session.store, session.role))
+    raise typer.Exit(run(event, session.store, session.role, "codex" if codex else None))

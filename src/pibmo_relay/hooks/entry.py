@@ -1,7 +1,7 @@
 """`pibmo-relay hook`: one event in, at most one answer out, and no failure whatever happens.
 
 This runs after every tool call. While nothing has changed it loads no more than this module,
-`state` and `locate`, which keep to the cheapest parts of the standard library.
+`state` and `app.polling`, which keep to the cheapest parts of the standard library.
 """
 
 import json
@@ -10,8 +10,8 @@ import select
 import signal
 import sys
 
-from pibmo_relay.hooks import state
-from pibmo_relay.locate import find_store
+from pibmo_relay.app import polling
+from pibmo_relay.hooks.state import AgentSession
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.text import inert
 
@@ -22,11 +22,13 @@ EVENTS = {
     "tool": ("PostToolUse", "AfterTool"),
     "stop": ("Stop", "AfterAgent"),
 }
-USAGE = f"usage: pibmo-relay hook [{'|'.join(EVENTS)}|idle] [--store DIR] [--role ROLE]"
+USAGE = f"usage: pibmo-relay hook [{'|'.join(EVENTS)}|idle] [--store DIR] [--role ROLE] [--codex]"
 
 # Seconds that a hook may take in all.
 DEADLINE = 10
 _STDIN_PATIENCE = 2.0
+# Hosts cut long context short, so more lines than this wait for the next hook.
+_MAX_LINES = 6
 
 
 class _OutOfTime(BaseException):
@@ -43,6 +45,8 @@ def main(argv: list[str]) -> int:
             options[name[2:]] = value
         elif word in (*EVENTS, "idle"):
             options["event"] = word
+        elif word == "--codex":
+            options["host"] = "codex"
         elif word in ("-h", "--help"):
             print(f"{USAGE}\n\nTell an agent about its mail. Reads the host's JSON on stdin.")
             return 0
@@ -52,7 +56,12 @@ def main(argv: list[str]) -> int:
     return run(**options)
 
 
-def run(event: str | None = None, store: str | None = None, role: str | None = None) -> int:
+def run(
+    event: str | None = None,
+    store: str | None = None,
+    role: str | None = None,
+    host: str | None = None,
+) -> int:
     """Answer the event on stdin: in the host's JSON if it named the event, or else in text.
 
     Returns the exit status, which is 0 unless `idle` has mail to wake the agent for.
@@ -67,14 +76,16 @@ def run(event: str | None = None, store: str | None = None, role: str | None = N
         session, folder = _find_session(payload, store, role)
         if event == "idle":
             signal.alarm(0)
-            return _wake(session, role)
+            return _wake(session, role, payload, host)
         # A subagent would use up the announcement, and its parent would never hear of the mail.
         if not (event == "tool" and payload.get("agent_id")):
             _check(event, payload, session, folder, role)
     except (_OutOfTime, Exception) as error:  # noqa: BLE001 - no fault may reach the agent's loop
         signal.alarm(0)
         # With nowhere to remember having said it, a problem is not said after each tool call.
-        if event not in ("tool", "idle"):
+        if event == "idle" and host == "codex":
+            _answer("stop", payload, "", [_describe(error)])
+        elif event not in ("tool", "idle"):
             _answer(event or "start", payload, "", [_describe(error)])
     finally:
         signal.alarm(0)
@@ -83,57 +94,88 @@ def run(event: str | None = None, store: str | None = None, role: str | None = N
 
 def _find_session(
     payload: dict[str, object], given: str | None, role: str | None
-) -> tuple[state.Session, str]:
+) -> tuple[AgentSession, str]:
     folder = payload.get("cwd")
-    folder = folder if isinstance(folder, str) and os.path.isdir(folder) else os.getcwd()
+    if not (isinstance(folder, str) and os.path.isdir(folder)):
+        folder = polling.current_folder() or os.sep
     given = given and os.path.abspath(os.path.expanduser(given))
     os.chdir(folder)
-    return state.Session(find_store(given), str(payload.get("session_id") or folder), role), folder
+    return AgentSession(
+        polling.find_store(given), str(payload.get("session_id") or folder), role
+    ), folder
 
 
-def _wake(session: state.Session, role: str | None) -> int:
+def _wake(
+    session: AgentSession, role: str | None, payload: dict[str, object], host: str | None
+) -> int:
+    # Without its terminal interface, as under `claude -p`, Claude Code waits for this hook to end.
+    if host != "codex" and os.environ.get("CLAUDE_CODE_ENTRYPOINT", "cli") != "cli":
+        return 0
     from pibmo_relay.hooks.idle import watch
 
-    text = watch(session, role)
-    if text:
-        print(text, file=sys.stderr)
-    return 2 if text else 0
+    if not (text := watch(session, role)):
+        return 0
+    if host == "codex":
+        from pibmo_relay.hooks.codex import wake
+
+        wake(str(payload["session_id"]), text)
+        return 0
+    print(text, file=sys.stderr)
+    return 2
+
+
+def _has_news(session: AgentSession) -> bool:
+    store = session.store
+    failure = session.has_remote and polling.last_failure(store)
+    return (
+        not session.commit
+        or session.commit != polling.local_commit(store)
+        or polling.has_notices(store)
+        or bool(failure and failure not in session.problems)
+    )
 
 
 def _check(
-    event: str, payload: dict[str, object], session: state.Session, folder: str, role: str | None
+    event: str, payload: dict[str, object], session: AgentSession, folder: str, role: str | None
 ) -> None:
     store = session.store
     if event == "tool":
-        state.sync_if_due(session)
-        if session.commit and session.commit == state.local_commit(store):
+        if session.has_remote:
+            polling.poll_if_due(store)
+        if not _has_news(session):
             return
 
+    from pibmo_relay.app.offline import has_remote
     from pibmo_relay.hooks import news
 
-    with news.turn(session, wait=event != "tool") as ours:
+    with news.locked(session, wait=event != "tool") as ours:
         if not ours:
             return
         if event == "start" or not os.path.isdir(session.folder):
             session.folder = folder
         # An agent that wanders into a teammate's worktree is still the member that it began as.
         os.chdir(session.folder)
-        delays = [] if event == "tool" else news.sync(store)
+        lines = polling.poll_and_wait(store) if event != "tool" and has_remote(store) else []
         try:
-            text, problems = news.look(
-                event, session, role, payload.get("stop_hook_active") is True
-            )
+            found = news.look(event, session, role, payload.get("stop_hook_active") is True)
+            if found.needs_fetch and event == "tool":
+                lines = found.notices + polling.poll_and_wait(store)
+                found = news.look(event, session, role, continuing=False)
         except _OutOfTime as error:
             # Probably a large index is being built, which has to finish somewhere.
-            state.start_sync(store)
-            text, problems = "", [_describe(error)]
+            polling.sync_in_background(store)
+            found = news.News("", [], [_describe(error)])
         signal.alarm(0)
-        _answer(event, payload, text, session.unreported(problems + delays))
+        lines = session.unreported([*dict.fromkeys(found.problems + lines + found.notices)])
+        for line in lines[_MAX_LINES:]:
+            session.problems.remove(line)
+            polling.keep_notice(store, line)
+        _answer(event, payload, found.text, lines[:_MAX_LINES])
         session.save()
 
 
 def _answer(event: str, payload: dict[str, object], text: str, problems: list[str]) -> None:
-    trouble = "\n".join(f"pibmo-relay: {inert(problem, 400)}" for problem in problems[:3])
+    trouble = "\n".join(f"pibmo-relay: {inert(problem, 400)}" for problem in problems)
     context = "\n".join(filter(None, (text, trouble)))
     if not context:
         return

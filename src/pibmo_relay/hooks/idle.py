@@ -1,46 +1,59 @@
-"""Waking an agent that has ended its turn, for a host that runs a hook in the background."""
+"""Waking an agent that has stopped, for a host that runs a hook in the background."""
 
 import os
 import select
-import time
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from pibmo_relay.hooks import news, state
+from pibmo_relay.app import polling
+from pibmo_relay.hooks import news
+from pibmo_relay.hooks.state import AgentSession
 
 # Just inside the timeout that the installer registers.
 _LONGEST = 4 * 3600 - 60
-_POLL_MS = 500
+_TICK = 0.5
 
 
-def watch(session: state.Session, role: str | None) -> str:
+def watch(session: AgentSession, role: str | None) -> str:
     """Wait for mail that no stop has counted, and return the line that says so.
 
     Returns "" if the session gets a prompt, starts a newer watch or ends, or after some hours.
     """
-    # Without its terminal interface, as under `claude -p`, Claude Code waits for this hook to end.
-    if os.environ.get("CLAUDE_CODE_ENTRYPOINT", "cli") != "cli":
-        return ""
-    claim, mine = Path(session.watch_path), str(os.getpid())
-    with news.turn(session, wait=True):
-        claim.write_text(mine)
+    mine = str(os.getpid())
+    with news.locked(session, wait=True):
+        Path(session.watch_path).write_text(mine)
     host = select.poll()
     host.register(2, select.POLLERR | select.POLLHUP)
-    deadline, seen = time.monotonic() + _LONGEST, None
-    # Pausing first leaves mail that is already here to the stop hook, which starts beside this one.
-    while not host.poll(_POLL_MS):
-        if time.monotonic() > deadline or state.read(session.watch_path) != mine:
-            break
-        if (commit := state.local_commit(session.store)) != seen:
-            seen = commit
-            with news.turn(session, wait=True):
-                if os.path.isdir(session.folder):
-                    os.chdir(session.folder)
-                text, _ = news.look("stop", session, role, continuing=False)
-                session.save()
-            if text:
-                return text
-        state.sync_if_due(session)
-        with suppress(ChildProcessError):
-            os.waitpid(-1, os.WNOHANG)
-    return ""
+
+    import trio
+
+    from pibmo_relay.app.waiting import watching_store
+
+    async def until_mail() -> str:
+        seen = None
+        async with watching_store(Path(session.store)):
+            with trio.move_on_after(_LONGEST):
+                while True:
+                    # Pausing first leaves mail that is already here to the stop hook beside us.
+                    await trio.sleep(_TICK)
+                    if host.poll(0) or polling.read_text(session.watch_path) != mine:
+                        break
+                    if (commit := polling.local_commit(session.store)) != seen:
+                        seen = commit
+                        if text := await trio.to_thread.run_sync(partial(_look, session, role)):
+                            return text
+        return ""
+
+    return trio.run(until_mail)
+
+
+def _look(session: AgentSession, role: str | None) -> str:
+    with news.locked(session, wait=True):
+        if os.path.isdir(session.folder):
+            os.chdir(session.folder)
+        found = news.look("stop", session, role, continuing=False)
+        session.save()
+    for line in found.notices:
+        if line not in session.problems:
+            polling.keep_notice(session.store, line)
+    return found.text

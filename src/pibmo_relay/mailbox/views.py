@@ -145,19 +145,22 @@ class Mailbox:
         return self.role(roster) if self.identity(roster) else None
 
     def who(self) -> Who:
-        roster, remotes = self.store.snapshot().roster, self.store.remotes()
-        remote = remotes[0] if len(remotes) == 1 else roster.remote
-        upstream = f"{remote}/{roster.branch}" if remotes else None
+        roster, upstream = self.store.snapshot().roster, None
+        try:
+            upstream = str(found) if (found := self.store.upstream()) else None
+        except RelayError as error:
+            upstream = f"{roster.remote}/{roster.branch}"
+            self.store.notify(error.message)
         return Who(self.store.path, upstream, roster, self.identity(roster))
 
-    def unread(self, command: str = "pibmo-relay") -> Unread:
+    def unread(self, command: str = "pibmo-relay", limit: int | None = BANNER_LINES) -> Unread:
         """`command` is how the banner's reader runs pibmo-relay."""
 
         def ask(q: Queries) -> Unread:
             role = self.role(q.snapshot.roster)
-            shown = list(islice(q.unread(role, oldest_first=False), BANNER_LINES))
+            shown = list(islice(q.unread(role, oldest_first=False), limit))
             total = q.total(role, "inbox", unread=True)
-            text = banner(role, [item.message for item in shown], total, command)
+            text = banner(role, [item.message for item in shown[:BANNER_LINES]], total, command)
             return Unread(Listing(shown, total), text)
 
         return self.index.query(ask)

@@ -15,7 +15,7 @@ from mcp.types import CallToolResult, InputRequiredResult, TextContent, Tool, To
 from pydantic import ValidationError
 
 from pibmo_relay import __version__
-from pibmo_relay.app.flushing import delivering, push_backlog
+from pibmo_relay.app.flushing import delivering
 from pibmo_relay.app.notices import recording
 from pibmo_relay.app.relay import Relay, open_relay
 from pibmo_relay.mcp.results import Json, encode, notes
@@ -104,7 +104,7 @@ async def _push_before_dying(relay: Relay, task_status: trio.TaskStatus[None]) -
         task_status.started()
         number = await anext(received)
     signal.signal(number, signal.SIG_DFL)
-    await push_backlog(relay.replica)
+    await relay.replica.push_backlog()
     signal.raise_signal(number)
 
 
