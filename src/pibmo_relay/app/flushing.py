@@ -4,16 +4,19 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 
 from pibmo_relay.app.core import Core, use_case
 from pibmo_relay.mailbox.results import Flushed, Rehearsed
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.model.site_results import RouteReport
 from pibmo_relay.store.adopt import adopt_head
 from pibmo_relay.sync.nursery import plain_nursery
 from pibmo_relay.sync.replica import Delivery, Replica
+
+if TYPE_CHECKING:
+    from pibmo_relay.model.site_results import RouteReport
 
 # Seconds. A marker waits this long for a write to share its push, and a failed push for a retry.
 _LINGER = 20.0

@@ -110,7 +110,7 @@ class Waiting(Reading, Writing, Flushing):
     async def _until_found(
         self, look: Callable[[Mailbox], Listing], *, online: bool, abroad: bool
     ) -> Listing:
-        """`abroad` says that the mail is to come from another site, which only a flush can bring."""
+        """`abroad` says that the mail is to come from another site, which takes a flush."""
         replica, seen = self.replica, None
         flush_at, pause = trio.current_time(), _FIRST_FLUSH
         while True:

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pibmo_relay.model.message import Message
 from pibmo_relay.model.results import Noted
-from pibmo_relay.model.site_results import RouteReport
+
+if TYPE_CHECKING:
+    from pibmo_relay.model.site_results import RouteReport
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Flushed(Written):
     """`pending` counts what is still queued, for the branch and for this machine's routes."""
 
     pending: int
-    routes: Sequence[RouteReport] = ()
+    routes: "Sequence[RouteReport]" = ()
 
     def as_json(self) -> dict[str, Any]:
         routes = {"routes": [vars(route) for route in self.routes]} if self.routes else {}
