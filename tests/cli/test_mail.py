@@ -19,6 +19,8 @@ def test_a_message_read_and_archived_leaves_exactly_these_files(team):
 
     store = team.analyst.store
     assert [re.sub(r"\d{8}T\d{6}Z", "STAMP", name) for name in team.files()] == [
+        ".relay-auto-upgrade",
+        ".relay-id",
         ".relay-version",
         f"mail/{sent}.md",
         f"roles/analyst/flags/{sent}/archived.STAMP",

@@ -12,6 +12,7 @@ from pibmo_relay.app.core import Core, use_case
 from pibmo_relay.mailbox.results import Flushed, Rehearsed
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.store.adopt import adopt_head
+from pibmo_relay.store.contact import Contact
 from pibmo_relay.sync.nursery import plain_nursery
 from pibmo_relay.sync.replica import Delivery, Replica
 
@@ -63,7 +64,7 @@ class Flushing(Core):
         from pibmo_relay.sites.routes import dry_run
 
         store = self.replica.store
-        pending = await self.replica.call(lambda: len(store.queued()) if store.remotes() else 0)
+        pending = await self.replica.call(lambda: len(store.queued()) if store.has_remote() else 0)
         return Rehearsed(pending, await dry_run(self.replica, Path(folder)))
 
 
@@ -71,14 +72,17 @@ class Flushing(Core):
 async def delivering(replica: Replica) -> AsyncIterator[None]:
     """Push whatever stays queued for long during the block, and the rest when it ends."""
 
+    store = replica.store
+
     async def push_lingering() -> None:
         while True:
             await trio.sleep(_LOOK_EVERY)
             with suppress(RelayError):  # A store that cannot be read fails the next call too.
-                backlog = await replica.call(replica.store.queued) if replica.has_remote() else []
+                backlog = await replica.call(store.queued) if replica.has_remote() else []
                 if backlog:
                     await trio.sleep(_LINGER)
-                    await replica.push_backlog()
+                    if Contact(store.path).may_poll(store.clock().timestamp()):
+                        await replica.push_backlog()
 
     async with plain_nursery() as nursery:
         nursery.start_soon(push_lingering)

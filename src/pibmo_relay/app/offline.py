@@ -54,7 +54,7 @@ Location = str | os.PathLike[str] | None
 
 def has_remote(store: Location) -> bool:
     """Raises RelayError if `store` is not a repository."""
-    return bool(Store(Path(find_store(store)), lambda _: None).remotes())
+    return Store(Path(find_store(store)), lambda _: None).has_remote()
 
 
 def own_checkout() -> Path | None:

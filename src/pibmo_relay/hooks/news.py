@@ -65,7 +65,7 @@ def look(event: str, session: AgentSession, role: str | None, continuing: bool) 
 
 
 def _unheard(event: str, session: AgentSession, mailbox: Mailbox, continuing: bool) -> str:
-    session.has_remote = bool(mailbox.store.remotes())
+    session.has_remote = mailbox.store.has_remote()
     role = mailbox.role(mailbox.store.snapshot().roster)
     command = os.environ.get("RELAY_COMMAND", "pibmo-relay")
     unread = {item.message.id: item.message for item in mailbox.unread(limit=None).listing.messages}
