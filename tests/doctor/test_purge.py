@@ -20,7 +20,8 @@ def test_a_stale_clone_does_not_bring_a_purged_message_back(team):
     assert traces(team, sent) == [f"purged/{sent}"]
     assert (stale.inbox("archive"), stale.do("search", "hunter2").total) == ([], 0)
     assert not (stale.store / "mail" / f"{sent}.md").exists()
-    assert stale.do("doctor", fix=True) == ([], [], stale.do("doctor").checks)
+    assert stale.do("doctor", fix=True) == stale.do("doctor")
+    assert stale.do("doctor").findings == []
     with pytest.raises(RelayError, match="purged"):
         stale.do("read", sent)
     with pytest.raises(RelayError, match="purged"):

@@ -6,13 +6,18 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+<<<<<<< Updated upstream
 from typing import TYPE_CHECKING
+=======
+from random import SystemRandom
+>>>>>>> Stashed changes
 
-from pibmo_relay.app.core import use_case
+from pibmo_relay.app.doctor import Doctor
 from pibmo_relay.app.members import Members
 from pibmo_relay.app.notices import Notifier, recording
 from pibmo_relay.app.screening import Screen
 from pibmo_relay.app.sites import Sites
+from pibmo_relay.app.upgrade import Upgrading
 from pibmo_relay.app.waiting import Waiting
 from pibmo_relay.app.writing import Content
 from pibmo_relay.locate import find_store
@@ -26,13 +31,12 @@ from pibmo_relay.sync.policy import Policy
 from pibmo_relay.sync.replica import open_replica
 from pibmo_relay.sync.runtime import Runtime
 
-if TYPE_CHECKING:
-    from pibmo_relay.doctor.findings import Diagnosis
-
 __all__ = ["Content", "Policy", "Relay", "open_relay"]
 
 
 class Relay(
+    Doctor,
+    Upgrading,
     Members,
     Waiting,
     Sites,
@@ -43,13 +47,6 @@ class Relay(
     pushed. A read fetches first unless `offline`. An id may be a unique prefix. Refusals raise
     RelayError, and commit nothing. Each result has its own call's `stale` and `notices`.
     """
-
-    @use_case
-    async def doctor(self, *, fix: bool = False, offline: bool = False) -> "Diagnosis":
-        """Check the store and its set-up. With `fix`, repair what is safe to, and flush."""
-        from pibmo_relay.doctor.examine import examine
-
-        return await examine(self.replica, self._mailbox, fix=fix, offline=offline)
 
 
 @asynccontextmanager

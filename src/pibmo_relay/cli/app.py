@@ -34,6 +34,7 @@ _COMMANDS = {
     "flush": "state:flush",
     "report": "report:report",
     "doctor": "repair:doctor",
+    "upgrade": "repair:upgrade",
     "purge": "repair:purge",
     "site": "site:app",
     "lane": "lane:app",

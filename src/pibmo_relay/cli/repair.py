@@ -1,4 +1,4 @@
-"""doctor and purge."""
+"""doctor, upgrade and purge."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +12,7 @@ from pibmo_relay.cli.session import current
 from pibmo_relay.model.text import count, inert
 
 if TYPE_CHECKING:
-    from pibmo_relay.doctor.findings import Diagnosis
+    from pibmo_relay.app.doctor import Diagnosis
 
 _SHOWN_PER_CHECK = 10
 
@@ -20,14 +20,17 @@ _SHOWN_PER_CHECK = 10
 def doctor(
     ctx: typer.Context,
     fix: Annotated[bool, typer.Option("--fix", help="Repair what is safe to, and flush.")] = False,
+    history: Annotated[
+        bool, typer.Option("--history", help="Also download and read all of history. Slow.")
+    ] = False,
     offline: Offline = False,
 ) -> None:
     """Check the store and its set-up. Each finding names its remedy.
 
-    Exits 1 if problems remain. It reads all of history, so a large store takes a while.
+    Exits 1 if problems remain. Without --history, edits by hand are sought in 200 commits.
     """
     session = current(ctx)
-    found = session.run(lambda relay: relay.doctor(fix=fix, offline=offline))
+    found = session.run(lambda relay: relay.doctor(fix=fix, offline=offline, history=history))
     show = session.result if found.problems else session.confirm
     show(found.as_json(), "\n".join(_lines(found)))
     if found.problems:
@@ -55,6 +58,23 @@ def _lines(found: "Diagnosis") -> Iterator[str]:
         if len(rows) > _SHOWN_PER_CHECK:
             yield f"{'':18} ... and {len(rows) - _SHOWN_PER_CHECK:,} more, which --json lists."
     yield f"{count(found.problems, 'problem')} left." if found.problems else "No problems."
+
+
+def upgrade(ctx: typer.Context, timeout: PushTimeout = None) -> None:
+    """Move a store that 0.1.0 made to format 4, and bind its older volumes.
+
+    Run it once every member has this release: 0.1.0 then refuses the store, and keeps its queue.
+    It is safe to interrupt and to repeat. Exits 1 if it could not finish.
+    """
+    session = current(ctx)
+    done = session.run(lambda relay: relay.upgrade(), timeout)
+    if done.reason:
+        session.notice(f"The upgrade is not finished; run it again. {done.reason}")
+        session.result(done.as_json(), "")
+        raise typer.Exit(1)
+    session.confirm(
+        done.as_json(), f"upgraded  {done.version}, {count(done.bound, 'volume')} bound"
+    )
 
 
 def purge(

@@ -58,6 +58,7 @@ class SyncRelay:
     ask = _blocking(Relay.ask)
     broadcast = _blocking(Relay.broadcast)
     doctor = _blocking(Relay.doctor)
+    upgrade = _blocking(Relay.upgrade)
     dry_run = _blocking(Relay.dry_run)
     flush = _blocking(Relay.flush)
     lanes = _blocking(Relay.lanes)

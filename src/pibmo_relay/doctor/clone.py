@@ -1,48 +1,63 @@
 """Checking one clone's set-up and state, as against the mail in it."""
 
+import re
 from collections.abc import Iterator
-from pathlib import Path
 
-from pibmo_relay.doctor.findings import FIX, Finding
-from pibmo_relay.install import health
-from pibmo_relay.mailbox.views import Mailbox
+from pibmo_relay.doctor.findings import Finding
 from pibmo_relay.model import layout
 from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.identity import Identity
+from pibmo_relay.model.roster import Roster
 from pibmo_relay.model.text import count, inert
 from pibmo_relay.store import refs
 from pibmo_relay.store.adopt import uncommitted_roster_edit
+from pibmo_relay.store.binding import LOOSE_VOLUMES
 from pibmo_relay.store.changes import describe
 from pibmo_relay.store.checkout import checkout_branch, refresh_checkout
 from pibmo_relay.store.clone import Store
-from pibmo_relay.store.git import run_git
+from pibmo_relay.store.inspection import object_damage, uncommitted_paths
+from pibmo_relay.store.snapshot import Snapshot
 
 _INSTALL = "Correct your team.json and run `pibmo-relay-install --config team.json`."
 _CHECKOUT_PATIENCE = 10.0
+_is_id = re.compile(rb"[0-9a-f]{32}\n").fullmatch
 
 
-def check_clone(mailbox: Mailbox) -> Iterator[Finding]:
-    store = mailbox.store
-    snapshot = store.snapshot()
-    if len(snapshot.volumes) > 1 and snapshot.version != layout.VOLUMES_VERSION:
-        problem = f"The store has volumes, but its .relay-version says {snapshot.version}."
-        yield Finding("version", problem, "The next write corrects it.", harmless=True)
+def check_clone(store: Store, *, fix: bool) -> Iterator[Finding]:
+    yield from _check_version(store.snapshot())
     yield from _check_roster(store)
-    yield from _check_identity(mailbox)
     yield from _check_backlog(store)
-    for problem, remedy in health.problems(Path.cwd(), store.path, snapshot.roster):
-        yield Finding("hooks", problem, remedy)
-    yield from _check_checkout(store)
+    yield from _check_checkout(store, fix=fix)
 
 
-def check_git(store: Store, timeout: float) -> Iterator[Finding]:
-    checked = run_git(store.path, "fsck", "--no-dangling", check=False, timeout=timeout)
-    if checked.returncode:
-        words = inert(" ".join((checked.stderr + checked.stdout).split()), 300)
+def check_git(store: Store, timeout: float, *, history: bool) -> Iterator[Finding]:
+    if damage := object_damage(store, timeout, history=history):
         yield Finding(
             "git",
-            f"`git fsck` failed: {words}",
-            f"{FIX} If that is not enough, flush, and join again in a new folder with "
-            "`pibmo-relay-install --remote-url URL`.",
+            f"The clone's objects are damaged: {inert(damage, 300)}",
+            f"Run `pibmo-relay doctor{' --history' * history} --fix`. If that is not enough, "
+            "flush, and join again in a new folder with `pibmo-relay-install --remote-url URL`.",
+        )
+
+
+def _check_version(snapshot: Snapshot) -> Iterator[Finding]:
+    if snapshot.newest_volume and snapshot.version == layout.FLAT_VERSION:
+        problem = f"The store has volumes, but its .relay-version says {snapshot.version}."
+        yield Finding("version", problem, "The next write corrects it.", harmless=True)
+    if len(snapshot.loose_volumes) > LOOSE_VOLUMES and not snapshot.allows_format_4:
+        yield Finding(
+            "version",
+            "0.1.0 made this store, so its older volumes are not bound and each push grows dearer.",
+            "Once every member has this release, run `pibmo-relay upgrade`.",
+            harmless=True,
+        )
+    name = snapshot.blob(layout.ID_FILE)
+    if name and not (snapshot.objects.size(name) <= 64 and _is_id(snapshot.objects.read(name, 64))):
+        yield Finding(
+            "version",
+            f"{layout.ID_FILE} is malformed, so only shared mail tells this store from another.",
+            "In a separate plain clone, revert the commit that changed it, and push.",
+            harmless=True,
         )
 
 
@@ -61,9 +76,7 @@ def _check_roster(store: Store) -> Iterator[Finding]:
         )
 
 
-def _check_identity(mailbox: Mailbox) -> Iterator[Finding]:
-    roster = mailbox.store.snapshot().roster
-    identity = mailbox.identity(roster)
+def check_identity(identity: Identity | None, roster: Roster) -> Iterator[Finding]:
     remedy = "Set RELAY_ROLE, or give the member a checkout_path in team.json."
     if identity is None:
         yield Finding("identity", "This session is no member, so it needs --role.", remedy, True)
@@ -88,7 +101,7 @@ def _check_backlog(store: Store) -> Iterator[Finding]:
         )
 
 
-def _check_checkout(store: Store) -> Iterator[Finding]:
+def _check_checkout(store: Store, *, fix: bool) -> Iterator[Finding]:
     if checkout_branch(store) is None:
         branch = store.snapshot().roster.branch
         yield Finding(
@@ -98,17 +111,17 @@ def _check_checkout(store: Store) -> Iterator[Finding]:
             harmless=True,
         )
     try:
-        refresh_checkout(store, _CHECKOUT_PATIENCE)
-        stray = run_git(store.path, "--no-optional-locks", "status", "--porcelain").stdout
+        refresh_checkout(store, _CHECKOUT_PATIENCE, whole=fix)
+        stray = uncommitted_paths(store)
     except RelayError as error:
         remedy = "If no git runs there, delete .git/index.lock and .git/index, and run `git reset`."
         yield Finding("checkout", f"The checkout cannot be refreshed. {error}", remedy)
         return
-    if lines := stray.splitlines():
+    if stray:
         yield Finding(
             "checkout",
-            f"The checkout has {count(len(lines), 'uncommitted change')}, such as "
-            f"{inert(lines[0][3:], 120)}. They are not mail and are not synced.",
+            f"The checkout has {count(len(stray), 'uncommitted change')}, such as "
+            f"{inert(stray[0], 120)}. They are not mail and are not synced.",
             "See them with `git status` in the store, and move or undo them.",
             harmless=True,
         )

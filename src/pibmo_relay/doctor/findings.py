@@ -1,8 +1,9 @@
 """What the doctor reports."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
+from pibmo_relay.model.results import Noted
 from pibmo_relay.store.changes import Change
 
 CHECKS = (
@@ -30,7 +31,8 @@ class Finding:
         return {name: value for name, value in vars(self).items() if name != "repair"}
 
 
-class Diagnosis(NamedTuple):
+@dataclass(frozen=True)
+class Diagnosis(Noted):
     """What is wrong now, what was `fixed`, and the `checks` that were made."""
 
     findings: list[Finding]
@@ -47,4 +49,5 @@ class Diagnosis(NamedTuple):
             "findings": [finding.as_json() for finding in self.findings],
             "fixed": [finding.as_json() for finding in self.fixed],
             "checks": list(self.checks),
+            **self.notes_as_json(),
         }

@@ -13,10 +13,8 @@ MAX_BOUND_FILE = 8 << 20
 
 _START = b'{"id":"'
 _ID = slice(len(_START), len(_START) + 36)
-_PATH = re.compile(rf"{BOUND_FOLDER}/(0000|{VOLUME})(?:\.([1-9][0-9]{{0,8}}))?\.jsonl")
-_NAMES = re.compile(
-    rf"(?:{ROLE}/(?:inbox|sent)\n)*\0(?:(?:{ROLE}|{ADDRESS})/{FACT}\.{STAMP}\n)*"
-).fullmatch
+_PATH = rf"{BOUND_FOLDER}/(0000|{VOLUME})(?:\.([1-9][0-9]{{0,8}}))?\.jsonl"
+_NAMES = rf"(?:{ROLE}/(?:inbox|sent)\n)*\0(?:(?:{ROLE}|{ADDRESS})/{FACT}\.{STAMP}\n)*"
 
 
 class BoundPath(NamedTuple):
@@ -31,7 +29,7 @@ class BoundPath(NamedTuple):
 
 
 def parse_bound_path(path: str) -> BoundPath | None:
-    match = _PATH.fullmatch(path)
+    match = re.fullmatch(_PATH, path)
     return BoundPath(int(match[1]), int(match[2] or 0)) if match else None
 
 
@@ -77,7 +75,11 @@ def decode_line(raw: bytes) -> Line:
     try:
         line = Line(**json.loads(raw.decode()))
         names = "\n".join([*line.pointers, "\0"]) + "\n".join([*line.markers, ""])
-        if _NAMES(names) and raw.startswith(_START + line.id.encode()) and line.text.encode():
+        if (
+            re.fullmatch(_NAMES, names)
+            and raw.startswith(_START + line.id.encode())
+            and line.text.encode()
+        ):
             return line
     except (TypeError, AttributeError, RecursionError):
         pass

@@ -59,7 +59,7 @@ class Entry(NamedTuple):
             case "original":
                 return f"{root}mail/{self.id}.eml"
             case "attachment":
-                return f"attachments/{self.volume:04d}/{self.id}.{self.name}"
+                return f"{attachments_folder(self.volume)}/{self.id}.{self.name}"
             case "pointer":
                 return f"{root}roles/{self.owner}/{self.name}/{self.id}.ref"
             case "marker":
@@ -90,9 +90,13 @@ def parse_path(path: str) -> Entry | None:
     return Entry("attachment", int(file[0]), file[1], name=file[2])
 
 
+def attachments_folder(volume: int) -> str:
+    return f"attachments/{volume:04d}"
+
+
 def bound_original(entry: Entry) -> str:
     """Where an original is once its message is bound, so that the volume's folder can go."""
-    return f"attachments/{entry.volume:04d}/{entry.id}.eml"
+    return f"{attachments_folder(entry.volume)}/{entry.id}.eml"
 
 
 def volume_root(volume: int) -> str:

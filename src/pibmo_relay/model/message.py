@@ -35,14 +35,14 @@ KEYS = frozenset(
 _FRAME = re.compile(r"---\r?\n(.*?)\r?\n---(?:\r?\n|\Z)", re.DOTALL)
 # What `encode_header` writes for most mail. Indexing a large store is mostly parsing this.
 _WHO = f"(?:{ROLE}|{ADDRESS})"
-_USUAL = re.compile(
+_USUAL = (
     rf"---\nid: (?P<id>{ID})\nfrom: (?P<sender>{_WHO})\nto: (?P<to>{_WHO}(?:, {_WHO})*)\n"
     rf"(?:cc: (?P<cc>{_WHO}(?:, {_WHO})*)\n)?subject: (?P<subject>[^\n\r\0]*)\n"
     r"type: (?P<type>[a-z]+)\npriority: (?P<priority>[a-z]+)\n(?:expects: (?P<expects>each|any)\n)?"
     rf"thread: (?P<thread>{ID})\n(?:in_reply_to: (?P<in_reply_to>{ID})\n)?"
     r"date: (?P<date>[0-9T:.Z-]+)\n---\n"
 )
-_NOT_IN_A_NAME = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
+_NOT_IN_A_NAME = "[\x00-\x1f\x7f\ud800-\udfff]"
 _is_id = re.compile(ID).fullmatch
 _is_address = re.compile(f"{ROLE}|{ADDRESS}").fullmatch
 
@@ -54,7 +54,7 @@ class Attachment(NamedTuple):
     size: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Header:
     """All of a message but its body. `headers` holds the lines that the format does not name.
 
@@ -99,7 +99,7 @@ class Header:
         }
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Message(Header):
     """A whole message. The body is exactly what the sender gave."""
 
@@ -131,7 +131,7 @@ def check_attachments(attachments: Sequence[Attachment]) -> None:
             "too_large", f"The attachments are {size:,} bytes; the limit is 10 MiB a message."
         )
     for name, _ in attachments:
-        if not 0 < len(name) <= MAX_ATTACHMENT_NAME or _NOT_IN_A_NAME.search(name):
+        if not 0 < len(name) <= MAX_ATTACHMENT_NAME or re.search(_NOT_IN_A_NAME, name):
             raise RelayError(
                 "bad_attachment",
                 f"The attachment name {name[:60]!r} must be 1 to {MAX_ATTACHMENT_NAME} characters "
@@ -212,11 +212,11 @@ def decode_header(text: str) -> Header:
     return Header(**parse_header(text)[0])
 
 
-def parse_header(text: str) -> tuple[dict[str, Any], int]:
-    """The fields of a `Header`, and where the body starts. Raises ValueError."""
-    usual = _USUAL.match(text)
+def parse_usual_header(text: str) -> tuple[dict[str, Any], int]:
+    """As `parse_header`: several times as quick after a few milliseconds for its pattern."""
+    usual = re.match(_USUAL, text)
     if usual is None:
-        return _parse_any_header(text)
+        return parse_header(text)
     fields: dict[str, Any] = usual.groupdict()
     fields["to"] = tuple(fields["to"].split(", "))
     fields["cc"] = tuple(fields["cc"].split(", ")) if fields["cc"] else ()
@@ -225,7 +225,8 @@ def parse_header(text: str) -> tuple[dict[str, Any], int]:
     return fields, usual.end()
 
 
-def _parse_any_header(text: str) -> tuple[dict[str, Any], int]:
+def parse_header(text: str) -> tuple[dict[str, Any], int]:
+    """The fields of a `Header`, and where the body starts. Raises ValueError."""
     frame = _FRAME.match(text)
     if frame is None:
         raise ValueError("it has no header between two '---' lines")

@@ -10,7 +10,7 @@ import unicodedata
 # A control character, which the search takes for a space and a reader is never shown.
 BREAK = "\x1f"
 
-_UNSPACED = re.compile(
+_UNSPACED = (
     "(["
     "\u0e00-\u0fff"  # Thai, Lao, Tibetan
     "\u1000-\u109f\ua9e0-\ua9ff\uaa60-\uaa7f"  # Myanmar
@@ -25,18 +25,18 @@ _UNSPACED = re.compile(
     "\U00020000-\U0003ffff"  # more Han
     "])"
 )
-_OTHER_WIDTH = re.compile("[\uff10-\uff19\uff21-\uff3a\uff41-\uff5a\uff66-\uffdc]+")
+_OTHER_WIDTH = "[\uff10-\uff19\uff21-\uff3a\uff41-\uff5a\uff66-\uffdc]+"
 # These choose how a character is drawn. As marks, they would join an emoji's next word.
-_SELECTORS = re.compile("[\ufe00-\ufe0f\u20e3\U000e0100-\U000e01ef]")
+_SELECTORS = "[\ufe00-\ufe0f\u20e3\U000e0100-\U000e01ef]"
 
 
 def searchable(text: str) -> str:
     """`text` in one normal form and width, with `BREAK` around each unspaced character."""
     if text.isascii():
         return text
-    text = _OTHER_WIDTH.sub(lambda run: unicodedata.normalize("NFKC", run[0]), text)
-    text = unicodedata.normalize("NFC", _SELECTORS.sub("", text))
-    return BREAK.join(filter(None, _UNSPACED.split(text)))
+    text = re.sub(_OTHER_WIDTH, lambda run: unicodedata.normalize("NFKC", run[0]), text)
+    text = unicodedata.normalize("NFC", re.sub(_SELECTORS, "", text))
+    return BREAK.join(filter(None, re.split(_UNSPACED, text)))
 
 
 def readable(text: str) -> str:

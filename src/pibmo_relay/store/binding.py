@@ -29,6 +29,8 @@ LOOSE_VOLUMES = 2
 
 # The messages that one push binds, beyond as many as it adds. A long one counts as several.
 _STEP = 200
+# For a push that only binds. It must still be quick enough to win the branch from other writers.
+CATCH_UP = 2000
 _BYTES_A_STEP = 20_000
 # Reading one message inflates its whole file.
 _FILE_SIZE = 1 << 20
@@ -56,6 +58,13 @@ def bind(tx: Transaction, step: int = _STEP) -> None:
         for volume in sorted(late, key=lambda volume: -late[volume]):
             if _bind_volume(tx, volume, snapshot.loose_by_id(volume), budget):
                 break
+
+
+def is_due(snapshot: Snapshot) -> bool:
+    """Whether `bind` would change anything."""
+    trial = Transaction(snapshot)
+    bind(trial, 1)
+    return bool(trial.files)
 
 
 def bind_new(tx: Transaction) -> None:

@@ -35,7 +35,7 @@ class Index:
     def __init__(self, store: Store, progress: Progress = no_progress) -> None:
         self.store = store
         self.path = store.state_dir / "index.sqlite"
-        self._progress = progress
+        self.progress = progress
         self._db: sqlite3.Connection | None = None
 
     def query(self, ask: Callable[[Queries], T], *, words: bool = False) -> T:
@@ -90,12 +90,12 @@ class Index:
             raise sqlite3.DatabaseError("the tree that it reflects is gone")
         old = Snapshot(snapshot.objects, None, Oid(hex=stamp) if stamp else None)
         volumes = snapshot.newest_volume - old.newest_volume + 1
-        progress = self._progress if volumes > 2 else no_progress
+        progress = self.progress if volumes > 2 else no_progress
         with progress("Indexing mail", volumes) as step:
             index_update.advance(db, old, snapshot, step)
         rows = index_update.unsearchable(db) if words else []
         starts = range(0, len(rows), VOLUME_SIZE)
-        progress = self._progress if len(starts) > 1 else no_progress
+        progress = self.progress if len(starts) > 1 else no_progress
         with progress("Indexing words", len(starts)) as step:
             for start in starts:
                 index_update.index_words(db, snapshot, rows[start : start + VOLUME_SIZE])

@@ -25,7 +25,6 @@ CREATE INDEX headers_by_value ON headers (value, name);
 CREATE TABLE boxes (
     n INTEGER, owner TEXT, folder TEXT, read INTEGER, date TEXT, urgency INTEGER, read_at TEXT,
     PRIMARY KEY (n, owner, folder)) WITHOUT ROWID;
-CREATE VIEW facts AS SELECT owner, 'read' AS name, read_at AS stamp FROM boxes;
 CREATE TABLE totals (
     owner TEXT, folder TEXT, read INTEGER, total INTEGER,
     PRIMARY KEY (owner, folder, read)) WITHOUT ROWID;

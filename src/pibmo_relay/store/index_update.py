@@ -12,7 +12,14 @@ from typing import Any
 from pibmo_relay.model.bound import decode_line, short_name, split_name
 from pibmo_relay.model.layout import Entry, is_peer, is_random
 from pibmo_relay.model.leases import LIVE_FILE
-from pibmo_relay.model.message import MAX_FILE, decode_header, format_date, parse_header, urgency_of
+from pibmo_relay.model.message import (
+    MAX_FILE,
+    decode_header,
+    format_date,
+    parse_header,
+    parse_usual_header,
+    urgency_of,
+)
 from pibmo_relay.model.words import searchable
 from pibmo_relay.store import late_parents, leases, open_requests
 from pibmo_relay.store.differences import differences
@@ -95,7 +102,8 @@ class _Update:
             try:
                 line = decode_line(raw)
                 facts = " ".join(line.pointers + line.markers)
-                row = self._row(message_id, volume, facts, line.text.removeprefix("\ufeff"))
+                text = line.text.removeprefix("\ufeff")
+                row = self._row(message_id, volume, facts, text, *parse_usual_header(text))
             except ValueError:
                 continue
             if message_id in purged and self.snapshot.is_purged(message_id):
@@ -177,12 +185,14 @@ class _Update:
         if volume is not None:
             with suppress(ValueError):
                 data = snapshot.data(Entry("message", volume, message_id), MAX_FILE) or b""
-                return self._row(message_id, volume, facts, data.decode("utf-8-sig"))
+                text = data.decode("utf-8-sig")
+                return self._row(message_id, volume, facts, text, *parse_header(text))
         return None
 
-    def _row(self, message_id: str, volume: int, facts: str, text: str) -> Row:
-        """A row of `messages`. Raises ValueError if the text is malformed, or another message."""
-        m, end = parse_header(text)
+    def _row(
+        self, message_id: str, volume: int, facts: str, text: str, m: dict[str, Any], end: int
+    ) -> Row:
+        """A row of `messages`. Raises ValueError if the text is another message's."""
         if m["id"] != message_id:
             raise ValueError("it is another message")
         self._last += 1

@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime
@@ -92,6 +92,16 @@ class Queries:
 
     def ids(self) -> set[str]:
         return {message_id for (message_id,) in self.db.execute("SELECT id FROM messages")}
+
+    def mirrors(self, readable: Mapping[int, set[str]]) -> bool:
+        """Whether it has just these ids in these volumes. An id in two volumes is in either."""
+        query = "SELECT id FROM messages WHERE volume IN (SELECT value FROM json_each(?))"
+        indexed = {one for (one,) in self.db.execute(query, [str([*readable])])}
+        wanted = set().union(*readable.values())
+        query = "SELECT 1 FROM messages WHERE id = ?"
+        return indexed <= wanted and all(
+            self.db.execute(query, [one]).fetchone() for one in wanted - indexed
+        )
 
     def has_address(self, address: str) -> bool:
         """Whether `address` is a peer's, or has ever had mail in a folder."""

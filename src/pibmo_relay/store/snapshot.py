@@ -17,6 +17,8 @@ from pibmo_relay.model.roster import MAX_ROSTER, Roster, build_roster, parse_ros
 from pibmo_relay.store.bound_files import BoundFiles
 from pibmo_relay.store.objects import Objects, Oid
 
+_FAMILIES = ("mail", "roles", "peers")
+
 _parse_roster = lru_cache(maxsize=8)(parse_roster)
 
 
@@ -154,8 +156,7 @@ class Snapshot:
         return max(0, self.bound.newest, *self.loose_volumes[-1:])
 
     def has_loose(self, volume: int) -> bool:
-        root = layout.volume_root(volume)
-        return any(self.folder(root + name) for name in ("mail", "roles", "peers"))
+        return any(self.folder(layout.volume_root(volume) + name) for name in _FAMILIES)
 
     def has_volume(self, volume: int) -> bool:
         return self.has_loose(volume) or volume in self.bound.volumes
@@ -215,7 +216,7 @@ class Snapshot:
 
     def attachments(self, volume: int, message_id: str) -> list[Entry]:
         """The attachments that are here for a message, whatever its header lists."""
-        if self.folder(f"attachments/{volume:04d}") is None:
+        if self.folder(layout.attachments_folder(volume)) is None:
             return []
         entries = (
             Entry("attachment", volume, message_id, name=str(n)) for n in range(MAX_ATTACHMENTS)
@@ -271,6 +272,31 @@ class Snapshot:
                 files |= {entry: blob} if entry and blob else self._entries_in(path)
             if files:
                 yield files
+
+    def loose_files(self, volume: int) -> Iterator[tuple[str, Oid]]:
+        """Every file in a volume's folders, attachments and unknown ones among them."""
+        for path, folder in self._volume_folders(volume).items():
+            for file, _, blob in self.objects.diff(None, folder.id, prefix=f"{path}/"):
+                assert blob is not None
+                yield file, blob
+
+    def attachment_volumes(self) -> list[int]:
+        is_volume = re.compile(f"0000|{layout.VOLUME}").fullmatch
+        return [int(name) for name in self.names("attachments") if is_volume(name)]
+
+    def fingerprint(self, volume: int) -> str:
+        """A name that changes with anything in a volume, and with any purge."""
+        parts = [
+            *((path, folder.id) for path, folder in self._volume_folders(volume).items()),
+            *((file, self.bound.blobs[file]) for file in self.bound.volumes.get(volume, ())),
+            (purged := self.folder("purged")) and purged.id,
+        ]
+        return str(pygit2.hash(repr(parts).encode()))
+
+    def _volume_folders(self, volume: int) -> dict[str, pygit2.Tree]:
+        paths = [layout.volume_root(volume) + name for name in _FAMILIES]
+        paths.append(layout.attachments_folder(volume))
+        return {path: folder for path in paths if (folder := self.folder(path))}
 
     def _entries_in(self, folder: str) -> dict[Entry, Oid]:
         paths = (f"{folder}/{name}" for name in self.names(folder))

@@ -233,14 +233,7 @@ class Transaction:
         except ValueError:
             return
         found = self._find(add)
-        attached = [
-            Add(entry, content, add.lost)
-            for entry, (_, size) in zip(
-                attachment_entries(message, add.entry.volume), message.attachments, strict=True
-            )
-            if (content := self._offered.get((entry.id, entry.name))) is not None
-            and self.snapshot.objects.size(content) == size
-        ]
+        attached = self._attached(message, add.entry.volume)
         if found is None and (features := gate.features_of(message)):
             # Of mail that the branch has lost, whatever is left is better than nothing.
             if len(attached) < len(message.attachments) and not add.lost:
@@ -254,6 +247,15 @@ class Transaction:
         elif found is None:
             for file in attached:
                 self._add_beside_message(file)
+
+    def _attached(self, message: Header, volume: int) -> list[Add]:
+        """Those of a message's attachments that came with it or are here, at the right size."""
+        entries, found = attachment_entries(message, volume), []
+        for entry, (_, size) in zip(entries, message.attachments, strict=True):
+            content = self._offered.get((entry.id, entry.name), self.snapshot.content(entry))
+            if content is not None and self.snapshot.objects.size(content) == size:
+                found.append(Add(entry, content))
+        return found
 
     def _put_message(self, add: Add, message: Message, found: int | None) -> Message:
         """Add `message` unless it was `found`, and any missing pointers. Returns the stored one."""
