@@ -6,11 +6,6 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-<<<<<<< Updated upstream
-from typing import TYPE_CHECKING
-=======
-from random import SystemRandom
->>>>>>> Stashed changes
 
 from pibmo_relay.app.doctor import Doctor
 from pibmo_relay.app.members import Members
