@@ -6,7 +6,7 @@ from itertools import zip_longest
 import trio
 
 from stress.cluster import Cluster
-from stress.faults import ALONE, FAULTS, OF_A_MEMBER, OF_THE_REMOTE
+from stress.faults import ALONE, FAULTS, LIMITS, OF_A_MEMBER, OF_THE_REMOTE
 from stress.faults.stage import Stage
 from stress.history import Injection, Violation
 from stress.plan import Plan
@@ -53,9 +53,9 @@ async def _inject(cluster: Cluster, plan: Plan, name: str, label: str) -> None:
     stage = Stage(name, label, plan, cluster, rng, rng.choice(cluster.members))
     start = history.now()
     await FAULTS[name](stage)
-    if name in OF_THE_REMOTE:
-        # A refused clone does without parking for an hour, which would be the rest of the run.
+    if name in LIMITS:
+        # A clone keeps to a host's limits for an hour, which would be the rest of the run.
         for store in cluster.stores:
-            (store / ".git/relay/parking-refused").unlink(missing_ok=True)
+            (store / ".git/relay/contact.json").unlink(missing_ok=True)
     detail = f"{stage.victim.role}: {'; '.join(stage.notes)}"
     history.injections.append(Injection(name, start, history.now(), stage.hits, detail))

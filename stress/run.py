@@ -1,5 +1,6 @@
 """One run: load, faults, healing, a final flush, and the checker's verdict."""
 
+import fcntl
 import traceback
 from collections import Counter
 from collections.abc import Callable
@@ -128,7 +129,16 @@ async def _load(
             nursery.cancel_scope.cancel()
         await workload.finish()
         await cluster.settle()
+    await trio.to_thread.run_sync(_outlast_background_work, cluster.stores)
     return cluster.remote.bare, cluster.stores
+
+
+def _outlast_background_work(stores: list[Path]) -> None:
+    """A sync or a repack that a command left running would otherwise move files under git fsck."""
+    for store in stores:
+        for name in ("background-poll", "background-push", "packing"):
+            with (store / f".git/relay/{name}.lock").open("a") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
 
 
 async def _report(watch: Watch, history: History) -> None:

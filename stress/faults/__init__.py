@@ -49,6 +49,9 @@ ALONE: dict[str, Fault] = {
 }
 """These need a remote that works: to mend from, to tell apart, or to empty a clone into."""
 
+LIMITS = ("no-custom-refs", "no-deletions", "size-limit", "ref-limit", "decline", "decline-one")
+"""Those from which a clone may learn to do without parking, or to push less at once."""
+
 FAULTS = OF_A_MEMBER | OF_THE_REMOTE | ALONE
 
 

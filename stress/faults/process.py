@@ -18,17 +18,23 @@ QUIET_STEPS = (
     "commit.locked",
     "commit.written",
     "commit.published",
-    "fetch.started",
-    "fetch.finished",
-    "rebase.published",
+    "round.started",
     "push.started",
     "push.finished",
+    "rebase.published",
     "checkout.updated",
     "checkout.moved",
 )
-"""The engine's events during an uncontended send."""
-RACE_STEPS = ("round.lost", "park.finished", "rebase.written", "round.won")
-"""Those to stop at after a lost race."""
+"""The engine's events during a send from a clone that is current."""
+RACE_STEPS = (
+    "round.lost",
+    "fetch.started",
+    "fetch.finished",
+    "rebase.written",
+    "park.finished",
+    "round.won",
+)
+"""Those to stop at after a push has been refused."""
 
 _AIMED_KILLS = 3
 _PLENTY = 1 << 30
@@ -73,13 +79,15 @@ async def kill_at_random(stage: Stage) -> None:
         process.kill()
 
     async with trio.open_nursery() as nursery:
-        for step in stage.rng.choices(QUIET_STEPS[:-2], k=_AIMED_KILLS):
+        for step in stage.rng.choices(QUIET_STEPS[:-2] + RACE_STEPS, k=_AIMED_KILLS):
 
             async def aim(now: str, process: trio.Process, step: str = step) -> None:
                 if now == step:
                     nursery.start_soon(kill_soon, process)
 
-            await _kill(stage, aim, f"after {step}")
+            await _kill(
+                stage, stage.losing_a_race(aim) if step in RACE_STEPS else aim, f"after {step}"
+            )
 
 
 def _kill_tree(pid: int) -> None:

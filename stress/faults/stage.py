@@ -81,13 +81,16 @@ class Stage:
         return outcome.delivery == "pushed"
 
     def losing_a_race(self, then: AtStep = carry_on) -> AtStep:
-        """Have someone else win just before the process's first push."""
-        overtaken = False
+        """Have someone else win just before each of the process's first two pushes.
+
+        The first refusal only tells it that it was behind. The second makes it park.
+        """
+        pushes = 0
 
         async def at_step(step: str, process: trio.Process) -> int | None:
-            nonlocal overtaken
-            if step == "push.started" and not overtaken:
-                overtaken = True
+            nonlocal pushes
+            pushes += step == "push.started"
+            if step == "push.started" and pushes <= 2:
                 await self.cluster.remote.overtake()
             return await then(step, process)
 
