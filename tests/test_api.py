@@ -18,6 +18,7 @@ def test_the_public_names_are_these():
         *("Changed", "Draft", "Filters", "Flushed", "Header", "Listing", "Message", "Policy"),
         *("Relay", "RelayError", "Roster", "Sent", "TimedOutError", "TopologyGuardError"),
         *("log_to", "open_keystore", "open_relay", "parse_roster"),
+        *("Event", "Lease", "NoVerdictError", "Taken", "UnavailableError"),
         *("SyncRelay", "open_relay_sync"),
     }
     for name in pibmo_relay.__all__:

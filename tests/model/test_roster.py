@@ -12,7 +12,7 @@ def test_every_key_has_its_default():
     roster = parse_roster(b'{"members": [{"role": "lead"}]}')
     settings = (roster.topology, roster.instance_name, roster.remote, roster.branch)
     assert settings == ("per-member-clone", "mail", "origin", "main")
-    assert roster.members["lead"] == ("lead", "", "active", "agent", None, None)
+    assert roster.members["lead"] == ("lead", "", "active", "agent", None, None, ())
 
 
 def test_a_bom_and_crlf_change_nothing():

@@ -11,6 +11,8 @@ from pibmo_relay.mailbox.views import Mailbox
 from pibmo_relay.mailbox.writes import Writer
 from pibmo_relay.model.errors import MAYBE_STALE, RelayError
 from pibmo_relay.model.text import duration
+from pibmo_relay.store.grants import has_claims
+from pibmo_relay.store.leases import has_abandoned
 from pibmo_relay.sync.committer import Plan
 from pibmo_relay.sync.replica import Delivery, Replica
 
@@ -87,7 +89,14 @@ class Core:
             self._say_stale(failure)
         elif not offline:
             await self._review()
+            await self._release_abandoned()
         return failure
+
+    async def _release_abandoned(self) -> None:
+        """Give back what a claim was granted after its caller had given up, or died."""
+        store = self.replica.store
+        if has_claims(store) and await self.replica.call(lambda: has_abandoned(store)):
+            await self.replica.push_backlog(self.replica.policy.read_timeout)
 
     async def _review(self, delivered: Sequence[addressed.Addressed] = ()) -> None:
         """Tell the sender if mail that has reached the branch met another roster there."""

@@ -69,6 +69,8 @@ def view_offline(
     look: Callable[[Mailbox], T],
     on_notice: Notify | None = None,
     progress: Progress = no_progress,
+    *,
+    heard: bool = True,
 ) -> T:
     """As `Relay.view(look, offline=True)`, except that damaged objects raise DamagedError."""
     path = Path(find_store(store))
@@ -78,7 +80,7 @@ def view_offline(
             notifier.show_stored()
             if addressed.remembered(mailbox):
                 addressed.review(mailbox)
-            seen = mailbox.look(look)
+            seen = mailbox.look(look, heard=heard)
         return call.stamp(seen)
 
 

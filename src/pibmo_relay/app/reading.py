@@ -15,11 +15,13 @@ from pibmo_relay.app.core import Core, use_case
 from pibmo_relay.app.offline import status
 from pibmo_relay.app.report import briefing_page
 from pibmo_relay.app.results import Messages, ReadMessage, Text
+from pibmo_relay.app.work_views import Presence, who
 from pibmo_relay.mailbox.paging import PAGE_BYTES, Page, choose_page
 from pibmo_relay.mailbox.status import Status, Tracked, track
-from pibmo_relay.mailbox.views import DEFAULT_LIMIT, Listing, Located, Mailbox, Opened, Who
+from pibmo_relay.mailbox.views import DEFAULT_LIMIT, Listing, Located, Mailbox, Opened
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.message import Message
+from pibmo_relay.store.open_requests import standing
 from pibmo_relay.store.queries import Filters, Queries
 from pibmo_relay.store.transaction import Transaction
 
@@ -37,12 +39,21 @@ class Reading(Core):
         folder: str = "inbox",
         *,
         unread: bool = False,
+        sender: str | None = None,
+        type: str | None = None,
+        open: bool = False,
         limit: int = DEFAULT_LIMIT,
         offline: bool = False,
     ) -> Listing:
-        """`inbox`, `archive` or `sent`, newest first. A `limit` of 0 means all. Marks nothing."""
+        """`inbox`, `archive` or `sent`, newest first. A `limit` of 0 means all. Marks nothing.
+
+        `open` keeps the requests that this member has yet to answer, or still awaits.
+        """
         return await self.view(
-            lambda m: m.list(folder, unread=unread, limit=limit), offline=offline
+            lambda m: m.list(
+                folder, unread=unread, sender=sender, type=type, open=open, limit=limit
+            ),
+            offline=offline,
         )
 
     async def notify(self, *, offline: bool = False) -> Text:
@@ -70,16 +81,16 @@ class Reading(Core):
         )
 
     async def status(self, *, offline: bool = False) -> Status:
-        """The queue, this member's unanswered requests, and mail to other sites."""
+        """The queue, what this member owes, holds and awaits, and mail to other sites."""
         return await self.view(status, offline=offline)
 
     async def track(self, message_id: str, *, offline: bool = False) -> Tracked:
         """How far one message has got with each of its recipients."""
         return await self.view(lambda m: track(m, message_id), offline=offline)
 
-    async def who(self, *, offline: bool = False) -> Who:
-        """The store, its roster, and which member this is."""
-        return await self.view(Mailbox.who, offline=offline)
+    async def who(self, *, offline: bool = False) -> Presence:
+        """The store, its roster, which member this is, and when each was last active."""
+        return await self.view(who, offline=offline)
 
     async def report(self, *, since: datetime | None = None, offline: bool = False) -> Text:
         """The briefing page, as one self-contained HTML document."""
@@ -173,6 +184,8 @@ class Reading(Core):
         try:
             for item in opened:
                 await call_back(show, item.message)
+                if item.notice:
+                    self._notifier(item.notice)
                 if item.unread:
                     shown.append(item.place)
         finally:
@@ -210,4 +223,6 @@ class Reading(Core):
             if q.snapshot.is_purged(message_id):
                 self._notifier(f"{message_id} has since been purged.")
             elif after[message_id] > known:
-                self._notifier(f"{message_id} has newer replies, which its thread shows.")
+                found = standing(q, q.find(message_id))
+                news = "was cancelled" if found and found.cancellation else "has newer replies"
+                self._notifier(f"{message_id} {news}, which its thread shows.")

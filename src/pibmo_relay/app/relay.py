@@ -3,15 +3,16 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from pibmo_relay.app.doctor import Doctor
+from pibmo_relay.app.leases import Leasing
 from pibmo_relay.app.members import Members
 from pibmo_relay.app.notices import Notifier, recording
 from pibmo_relay.app.screening import Screen
 from pibmo_relay.app.sites import Sites
+from pibmo_relay.app.team import Teamwork
 from pibmo_relay.app.upgrade import Upgrading
 from pibmo_relay.app.waiting import Waiting
 from pibmo_relay.app.writing import Content
@@ -34,6 +35,8 @@ class Relay(
     Upgrading,
     Members,
     Waiting,
+    Leasing,
+    Teamwork,
     Sites,
 ):
     """One member's mail. Every method is safe to call from many tasks at once.
@@ -64,7 +67,6 @@ async def open_relay(
     beside its first push.
     """
     path, runtime = Path(find_store(store)), runtime or Runtime()
-    runtime = replace(runtime, clock=clock) if clock else runtime
     notifier = Notifier(path, on_notice)
     async with open_replica(
         path, notifier, policy or Policy(), progress=progress, one_shot=one_shot, runtime=runtime
@@ -76,5 +78,7 @@ async def open_relay(
             except TopologyGuardError:
                 await replica.fetch()  # Someone may have corrected the roster since.
                 await replica.call(mailbox.check)
-        writer = Writer(mailbox, runtime.random, partial(Screen, replica.store))
+        writer = Writer(
+            mailbox, clock or runtime.clock, runtime.random, partial(Screen, replica.store)
+        )
         yield Relay(replica, mailbox, writer, notifier, [*opening.notices])

@@ -16,6 +16,7 @@ from pibmo_relay.app.results import ReadMessage
 from pibmo_relay.app.writing import Content, Writing
 from pibmo_relay.mailbox.results import Sent
 from pibmo_relay.mailbox.views import Listing, Mailbox
+from pibmo_relay.mailbox.workload import never_seen
 from pibmo_relay.model.compose import leaves_site
 from pibmo_relay.model.errors import TimedOutError
 from pibmo_relay.model.message import DEFAULT_WAIT, Message
@@ -42,9 +43,36 @@ class Waiting(Reading, Writing, Flushing):
         show: Callback[Message] | None = None,
         **content: Unpack[Content],
     ) -> ReadMessage:
-        """Send a request, wait for the first reply, and `read` that. Raises TimedOutError."""
+        """Send a request, wait for what answers it, and `read` that. Raises TimedOutError."""
         content.setdefault("type", "request")
         sent = await self.send(to=to, subject=subject, body=body, **content)
+        return await self._await_answer(sent, timeout, on_sent, show)
+
+    @use_case
+    async def ask_back(
+        self,
+        message_id: str,
+        *,
+        body: str,
+        all: bool = False,
+        subject: str = "",
+        timeout: float = DEFAULT_WAIT,
+        on_sent: Callback[Sent] | None = None,
+        show: Callback[Message] | None = None,
+        **content: Unpack[Content],
+    ) -> ReadMessage:
+        """As `ask`, with the request sent as a `reply`. A request that it replies to stays open."""
+        content.setdefault("type", "request")
+        sent = await self.reply(message_id, body=body, all=all, subject=subject, **content)
+        return await self._await_answer(sent, timeout, on_sent, show)
+
+    async def _await_answer(
+        self,
+        sent: Sent,
+        timeout: float,
+        on_sent: Callback[Sent] | None,
+        show: Callback[Message] | None,
+    ) -> ReadMessage:
         await call_back(on_sent, sent)
         return await self.read_reply(sent.id, timeout=timeout, show=show)
 
@@ -58,6 +86,12 @@ class Waiting(Reading, Writing, Flushing):
         queue: bool = False,
     ) -> ReadMessage:
         """Wait for the first reply to a message, and `read` it. Raises TimedOutError."""
+        unseen = await self._knowing_the_latest(
+            lambda: self.replica.query(lambda q: never_seen(q, q.find(message_id).to)),
+            offline=False,
+        )
+        if unseen:
+            self._notifier(f"{', '.join(unseen)}: never seen in this store, and maybe not running.")
         replies = await self.wait(reply_to=message_id, timeout=timeout)
         return await self.read(replies.messages[0].message.id, show=show, queue=queue)
 

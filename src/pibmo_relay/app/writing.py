@@ -1,6 +1,7 @@
 """Sending, archiving, purging, and changing the roster."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypedDict, Unpack
 
@@ -8,12 +9,18 @@ import trio
 
 from pibmo_relay.app.core import Core, use_case
 from pibmo_relay.mailbox.addressed import addressed, remember
+from pibmo_relay.mailbox.requests import find_parent, reply_notices, to_cancel
 from pibmo_relay.mailbox.results import Changed, Sent, Written
+from pibmo_relay.mailbox.views import Located
+from pibmo_relay.mailbox.workload import lost_leases
 from pibmo_relay.model.compose import Attach, Draft
+from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.message import Header, Message
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.store.adopt import check_branch
+from pibmo_relay.store.grants import held_nonces
 from pibmo_relay.store.queries import Queries
+from pibmo_relay.store.selections import finished
 from pibmo_relay.store.transaction import Transaction
 from pibmo_relay.sync.committer import Plan
 from pibmo_relay.sync.replica import Delivery
@@ -30,6 +37,7 @@ class Content(TypedDict, total=False):
     headers: Mapping[str, str]
     attach: Attach
     allow_secret: bool
+    any: bool
 
 
 class Writing(Core):
@@ -43,8 +51,10 @@ class Writing(Core):
         queue: bool = False,
         **content: Unpack[Content],
     ) -> Sent:
-        """Send a message. Its type defaults to `info`."""
+        """Send a message. Its type defaults to `info`, or with `any` to `request`."""
         draft = await _loaded(Draft(to=to, subject=subject, body=body, **content))
+        if draft.names_group:
+            await self._fetch_roster(queue)
         return await self._send(lambda tx: self._writer.send(tx, draft), queue)
 
     @use_case
@@ -53,8 +63,7 @@ class Writing(Core):
     ) -> Sent:
         """Send one message to every other addressable member, by the latest roster."""
         draft = await _loaded(Draft(subject=subject, body=body, **content))
-        if not queue and (failure := await self.replica.fetch()):
-            self._notifier.stale(f"Could not fetch, so a new member may be left out. {failure}")
+        await self._fetch_roster(queue)
 
         def similar(q: Queries) -> list[Header]:
             sender = draft.sender or self._mailbox.role(q.snapshot.roster)
@@ -79,13 +88,15 @@ class Writing(Core):
         """Answer a message's sender, or `all` on it, and mark it read. The type is `report`."""
         content.setdefault("type", "report")
         draft = await _loaded(Draft(subject=subject, body=body, **content))
-        parent, volume = await self._knowing_the_latest(
-            lambda: self.replica.query(lambda q: (found := q.find(message_id), q.volume(found.id))),
-            offline=queue,
+        if draft.names_group:
+            await self._fetch_roster(queue)
+        parent = await self._knowing_the_latest(
+            lambda: self.replica.query(lambda q: find_parent(q, message_id)), offline=queue
         )
-        return await self._send(
-            lambda tx: self._writer.reply(tx, draft, parent, volume, all), queue
-        )
+        sent = await self._send(lambda tx: self._writer.reply(tx, draft, parent, all), queue)
+        now = self.replica.store.clock()
+        await self._tell(lambda q: reply_notices(q, parent.message, sent.message, now))
+        return sent
 
     @use_case
     async def send_batch(
@@ -94,6 +105,8 @@ class Writing(Core):
         """Send all of `drafts` in one commit, or none. An error gives the bad one's number."""
         pairs = drafts.items() if isinstance(drafts, Mapping) else enumerate(drafts, 1)
         numbered = {number: await _loaded(draft) for number, draft in pairs}
+        if any(draft.names_group for draft in numbered.values()):
+            await self._fetch_roster(queue)
         messages, delivery = await self._write(lambda tx: self._writer.batch(tx, numbered), queue)
         await self._follow_up(messages, delivery)
         return Changed(*delivery, [message.id for message in messages])
@@ -105,10 +118,38 @@ class Writing(Core):
         found = await self._knowing_the_latest(
             lambda: self._look(lambda mailbox: mailbox.received(ids)), offline=queue
         )
-        _, delivery = await self._write(
-            lambda tx: self._writer.mark(tx, found, ("read", "archived")), queue
+        return await self._archive(found, queue)
+
+    @use_case
+    async def archive_read(self, *, queue: bool = False) -> Changed:
+        """File away all of the inbox that is read, except requests that are still owed."""
+
+        def ask(q: Queries) -> list[Located]:
+            ids = finished(q, self._mailbox.role(q.snapshot.roster))
+            return [Located(one, q.volume(one)) for one in ids]
+
+        await self._refresh(queue)
+        return await self._archive(await self.replica.query(ask), queue)
+
+    @use_case
+    async def cancel(
+        self, message_ids: str | Sequence[str], *, body: str = "", queue: bool = False
+    ) -> Changed:
+        """Withdraw requests that this member sent, and tell their recipients, with `body` as why.
+
+        `ids` has those that are now cancelled. One that has been answered stays as it is.
+        """
+        ids = [message_ids] if isinstance(message_ids, str) else message_ids
+        await self._refresh(queue)
+        found = await self.replica.query(
+            lambda q: to_cancel(q, self._mailbox.role(q.snapshot.roster), ids)
         )
-        return Changed(*delivery, [message.id for message in found])
+        for one in found:
+            if one.state == "answered":
+                self._notifier(f"{one.request.id} has been answered, so it was not cancelled.")
+        pending = [one.request for one in found if one.state == "open"]
+        _, delivery = await self._write(lambda tx: self._writer.cancel(tx, pending, body), queue)
+        return Changed(*delivery, [one.request.id for one in found if one.state != "answered"])
 
     @use_case
     async def purge(self, message_id: str, *, queue: bool = False) -> Changed:
@@ -132,9 +173,26 @@ class Writing(Core):
         _, delivery = await self._write(plan, queue)
         return Written(*delivery)
 
+    async def _archive(self, found: Sequence[Located], queue: bool) -> Changed:
+        _, delivery = await self._write(
+            lambda tx: self._writer.mark(tx, found, ("read", "archived")), queue
+        )
+        return Changed(*delivery, [message.id for message in found])
+
+    async def _fetch_roster(self, queue: bool) -> None:
+        if not queue and (failure := await self.replica.fetch()):
+            self._notifier.stale(f"Could not fetch, so a new member may be left out. {failure}")
+
+    async def _tell(self, ask: Callable[[Queries], Iterable[str]]) -> None:
+        with suppress(RelayError):  # The mail is committed, so nothing may fail its write now.
+            for line in await self.replica.query(lambda q: [*ask(q)]):
+                self._notifier(line)
+
     async def _send(self, plan: Plan[Message], queue: bool, *, broadcast: bool = False) -> Sent:
         message, delivery = await self._write(plan, queue)
         await self._follow_up([message], delivery, broadcast=broadcast)
+        if held_nonces(store := self.replica.store):
+            await self._tell(lambda q: lost_leases(store, q, message.sender))
         return Sent(*delivery, message)
 
     async def _follow_up(

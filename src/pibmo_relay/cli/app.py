@@ -12,7 +12,7 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 from pibmo_relay import __version__
 from pibmo_relay.app.notices import recording
 from pibmo_relay.cli.session import Interrupted, Session
-from pibmo_relay.model.errors import RelayError, TimedOutError
+from pibmo_relay.model.errors import NoVerdictError, RelayError, TimedOutError, UnavailableError
 
 # Each command is a function, or a Typer of several, in a module of this package.
 _COMMANDS = {
@@ -20,6 +20,11 @@ _COMMANDS = {
     "broadcast": "writing:broadcast",
     "reply": "writing:reply",
     "ask": "writing:ask",
+    "cancel": "work:cancel",
+    "take": "work:take",
+    "reserve": "work:reserve",
+    "release": "work:release",
+    "renew": "work:renew",
     "list": "reading:list_",
     "read": "reading:read",
     "save": "reading:save",
@@ -29,6 +34,7 @@ _COMMANDS = {
     "notify": "reading:notify",
     "wait": "reading:wait",
     "status": "state:status",
+    "watch": "work:watch",
     "who": "state:who",
     "member": "member:app",
     "flush": "state:flush",
@@ -52,6 +58,8 @@ _COMMON = (
     ("verbose", ["--verbose", "-v"], None, "Log events to stderr."),
     ("log_format", ["--log-format"], "text|json", "Log events to stderr, in this format."),
 )
+
+_EXITS = {UnavailableError: 3, NoVerdictError: 75, TimedOutError: 124}
 
 Command = TyperCommand | TyperGroup
 
@@ -93,7 +101,7 @@ def _run(session: Session, command: Command, name: str, arguments: list[str]) ->
         status = command.main(arguments, name, standalone_mode=False, obj=session)
     except RelayError as error:
         session.fail(error)
-        return 124 if isinstance(error, TimedOutError) else 1
+        return _EXITS.get(type(error), 1)
     except typer.TyperException as error:
         return _usage(session, error, arguments)
     except Interrupted as error:

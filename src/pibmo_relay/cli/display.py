@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from pibmo_relay.model.message import Header, Message
+from pibmo_relay.model.requests import is_task
 from pibmo_relay.model.text import byte_size, count, inert, inert_block
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def names(addresses: Sequence[str], most: int = 3) -> str:
 
 def kind(message: Header) -> str:
     priority = "" if message.priority == "normal" else f", {inert(message.priority, 12)}"
-    return f"[{inert(message.type, 12)}{priority}]"
+    return f"[{'task' if is_task(message) else inert(message.type, 12)}{priority}]"
 
 
 def columns(rows: Sequence[Sequence[str]], gap: int = 2) -> list[str]:
@@ -99,7 +100,7 @@ def whole(message: Message, *, quoted: bool = False) -> str:
         "to": ", ".join(message.to),
         "cc": ", ".join(message.cc),
         "date": message.date.strftime("%Y-%m-%d %H:%M:%SZ"),
-        "type": message.type,
+        "type": "request (a task, for one taker)" if is_task(message) else message.type,
         "priority": "" if message.priority == "normal" else message.priority,
         "thread": "" if message.thread == message.id else message.thread,
         "reply to": message.in_reply_to,

@@ -24,22 +24,35 @@ from pibmo_relay.cli.options import (
 from pibmo_relay.cli.outcomes import note_escapes, show_message, written
 from pibmo_relay.cli.session import Session, current
 from pibmo_relay.model.message import DEFAULT_WAIT, Message
-from pibmo_relay.model.text import inert, inert_block
+from pibmo_relay.model.text import count, inert, inert_block
 
 _FOLDER = typer.Option(metavar="NAME", help=", ".join(FOLDERS), autocompletion=lambda: FOLDERS)
+
+OfType = Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only this type.")]
 
 
 def list_(
     ctx: typer.Context,
     folder: Annotated[str, _FOLDER] = "inbox",
     unread: Annotated[bool, typer.Option("--unread", help="Only unread mail.")] = False,
+    sender: Annotated[str | None, typer.Option(metavar="ROLE", help="Only from this role.")] = None,
+    kind: OfType = None,
+    only_open: Annotated[
+        bool, typer.Option("--open", help="Only requests that you owe or await.")
+    ] = False,
     limit: Limit = DEFAULT_LIMIT,
     offline: Offline = False,
 ) -> None:
     """List your mail, newest first. A star means unread, and nothing is marked."""
     session = current(ctx)
-    found = session.look(lambda m: m.list(folder, unread=unread, limit=limit), offline)
-    empty = f"No {'unread ' if unread else ''}mail in {folder}."
+    found = session.look(
+        lambda m: m.list(
+            folder, unread=unread, sender=sender, type=kind, open=only_open, limit=limit
+        ),
+        offline,
+    )
+    sort = "such " if sender or kind or only_open else "unread " if unread else ""
+    empty = f"No {sort}mail in {folder}."
     session.result(found.as_json(), display.listing(found, empty))
 
 
@@ -133,15 +146,24 @@ def save(
 def archive(
     ctx: typer.Context,
     message_ids: Annotated[
-        list[str], typer.Argument(metavar="ID...", help="Ids, or their starts.")
-    ],
+        list[str] | None, typer.Argument(metavar="[ID]...", help="Ids, or their starts.")
+    ] = None,
+    tidy: Annotated[
+        bool, typer.Option("--read", help="All that is read, except requests that you owe.")
+    ] = False,
     queue: Queue = False,
     timeout: PushTimeout = None,
 ) -> None:
     """File messages away, out of your inbox. This also marks them read."""
     session = current(ctx)
-    done = session.run(lambda relay: relay.archive(message_ids, queue=queue), timeout)
-    written(session, done, "\n".join(f"archived  {message_id}" for message_id in done.ids))
+    if tidy == bool(message_ids):
+        ctx.fail("Give IDs, or --read.")
+    if ids := message_ids:
+        done = session.run(lambda relay: relay.archive(ids, queue=queue), timeout)
+        written(session, done, "\n".join(f"archived  {message_id}" for message_id in done.ids))
+    else:
+        done = session.run(lambda relay: relay.archive_read(queue=queue), timeout)
+        written(session, done, f"archived  {count(len(done.ids), 'message')}")
 
 
 def thread(ctx: typer.Context, message_id: MessageId, offline: Offline = False) -> None:
@@ -168,9 +190,7 @@ def search(
         str | None,
         typer.Option("--to", "--recipient", metavar="ROLE", help="Only to or cc this role."),
     ] = None,
-    kind: Annotated[
-        str | None, typer.Option("--type", metavar="TYPE", help="Only this type.")
-    ] = None,
+    kind: OfType = None,
     folder: Annotated[str | None, _FOLDER] = None,
     since: Annotated[
         datetime | None,

@@ -7,10 +7,12 @@ from typing import Annotated
 import typer
 
 from pibmo_relay.app import offline as local
-from pibmo_relay.app.offline import Flushed, Mailbox, Status, Tracked, Who
-from pibmo_relay.cli import display
+from pibmo_relay.app import work_views
+from pibmo_relay.app.offline import Flushed, Status, Tracked
+from pibmo_relay.cli import display, workloads
 from pibmo_relay.cli.options import Offline, PushTimeout
 from pibmo_relay.cli.session import Session, current
+from pibmo_relay.model.requests import is_task
 from pibmo_relay.model.text import count, duration, inert
 
 STILL_QUEUED = 75
@@ -21,11 +23,17 @@ def status(
     message_id: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="A message to follow instead.")
     ] = None,
+    team: Annotated[bool, typer.Option("--team", help="Show every member's work.")] = False,
     offline: Offline = False,
 ) -> None:
-    """Show the queue and your open requests. With an ID, show what became of that message."""
+    """Show the queue, and what you owe, hold and await. With an ID, follow that message."""
     session = current(ctx)
-    if message_id is None:
+    if team and message_id is not None:
+        ctx.fail("Give an ID or --team, not both.")
+    if team:
+        everyone = session.look(work_views.team_status, offline)
+        session.result(everyone.as_json(), "\n".join(workloads.team_lines(everyone)))
+    elif message_id is None:
         found = session.look(local.status, offline)
         session.result(found.as_json(), "\n".join(_status_lines(found)))
     else:
@@ -48,10 +56,14 @@ def _status_lines(found: Status) -> Iterator[str]:
             yield f"        {inert(held.reason)}"
     if found.role:
         yield f"unread:     {count(found.unread, 'message')} for {found.role}"
+        yield f"owed:       {count(found.owed_total, 'request')}"
+        yield from workloads.owed_lines(found.owed, found.owed_total)
+        yield f"holding:    {count(len(found.holding), 'lease')}"
+        yield from workloads.holding_lines(found.holding)
         yield f"unanswered: {count(found.unanswered_total, 'request')}"
         yield from (f"    {line}" for line in _tracked_lines(found.unanswered))
         if left := found.unanswered_total - len(found.unanswered):
-            yield f"    ... and {left:,} older"
+            yield f"    ... and {left:,} more"
     if found.peer_mail:
         yield "to other sites:"
         yield from (f"    {line}" for line in _tracked_lines(found.peer_mail))
@@ -65,9 +77,16 @@ def _tracked_lines(messages: Sequence[Tracked]) -> Iterator[str]:
     heads = display.columns([display.summary(tracked.message) for tracked in messages])
     for head, tracked in zip(heads, messages, strict=True):
         yield head
+        receipts = tracked.receipts
+        if tracked.state == "cancelled":
+            yield "    cancelled"
+        elif is_task(tracked.message):
+            if tracked.state == "open":
+                yield f"    {workloads.task_state(tracked.lease)}"
+            receipts = [r for r in receipts if r.state in ("queued", "answered", "undeliverable")]
         rows = [
             [r.recipient, r.state, display.when(r.at) if r.at else "", inert(r.message_id or "")]
-            for r in tracked.receipts
+            for r in receipts
         ]
         yield from (f"    {line}" for line in display.columns(rows))
 
@@ -75,13 +94,13 @@ def _tracked_lines(messages: Sequence[Tracked]) -> Iterator[str]:
 def who(ctx: typer.Context, offline: Offline = False) -> None:
     """Show the store, its roster, and which member you are."""
     session = current(ctx)
-    found = session.look(Mailbox.who, offline)
+    found = session.look(work_views.who, offline)
     for problem in found.problems:
         session.notice(problem)
     session.result(found.as_json(), "\n".join(_who_lines(found)))
 
 
-def _who_lines(found: Who) -> Iterator[str]:
+def _who_lines(found: work_views.Presence) -> Iterator[str]:
     roster, identity = found.roster, found.identity
     yield f"store:    {inert(str(found.store))}"
     yield f"upstream: {inert(found.upstream or f'{roster.remote}/{roster.branch} (no remote)')}"
@@ -96,6 +115,17 @@ def _who_lines(found: Who) -> Iterator[str]:
     ]
     width = max((len(row[0]) for row in rows), default=0) + 3
     yield from (f"    {role:{width}} {state:9} {persona}".rstrip() for role, state, persona in rows)
+    if roster.groups:
+        yield "groups:"
+        groups = roster.groups.items()
+        yield from (
+            f"    {f'@{name}':{width}} {', '.join(roles)}".rstrip() for name, roles in groups
+        )
+    if found.last_active:
+        yield "last active:"
+        for role in roster.members:
+            at = found.last_active.get(role)
+            yield f"    {role:{width}} {display.when(at) if at else 'never'}"
     for site in roster.sites.values():
         yield f"site {site.name}:"
         yield from (f"    {inert(role)} as {address}" for role, address in site.addresses.items())

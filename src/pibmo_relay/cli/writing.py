@@ -7,7 +7,7 @@ import typer
 
 from pibmo_relay.app.offline import Sent
 from pibmo_relay.cli import display
-from pibmo_relay.cli.options import MessageId, PushTimeout, Queue, WaitTimeout, opened
+from pibmo_relay.cli.options import MessageId, PushTimeout, Queue, WaitTimeout, opened, seconds
 from pibmo_relay.cli.outcomes import show_message, written
 from pibmo_relay.cli.session import Session, current
 from pibmo_relay.model.errors import RelayError
@@ -17,7 +17,7 @@ from pibmo_relay.model.text import count, decode_file, inert
 if TYPE_CHECKING:
     from pibmo_relay.app.relay import Content
 
-_TO = typer.Option(metavar="ROLE", help="A recipient. Repeat it, or use commas.")
+_TO = typer.Option(metavar="ROLE", help="A recipient, or @GROUP. Repeat it, or use commas.")
 _SUBJECT = typer.Option(metavar="TEXT", help="One line, of 998 characters at most.")
 
 Cc = Annotated[list[str] | None, typer.Option(metavar="ROLE", help="A recipient of a copy.")]
@@ -64,6 +64,9 @@ def send(
     headers: Headers = None,
     attach: Attach = None,
     allow_secret: AllowSecret = False,
+    task: Annotated[
+        bool, typer.Option("--any", help="A task: a request that any one recipient may take.")
+    ] = False,
     batch: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="Send all the messages of a JSON Lines file, or none."),
@@ -78,7 +81,7 @@ def send(
     """
     session = current(ctx)
     if batch is not None:
-        given = [to, cc, subject, body, body_file, key, headers, attach]
+        given = [to, cc, subject, body, body_file, key, headers, attach, task]
         if any(given) or kind != "info" or priority != "normal":
             ctx.fail("With --batch, everything about a message goes in its line.")
         return _send_batch(session, batch, allow_secret, queue, timeout)
@@ -86,6 +89,7 @@ def send(
         ctx.fail(f"Missing option {'--subject' if to else '--to'!r}.")
     text = _body(ctx, body, body_file, kind)
     content = _content(ctx, cc, kind, priority, key, headers, attach, allow_secret)
+    content["any"] = task
     sent = session.run(
         lambda relay: relay.send(to=to, subject=subject, body=text, queue=queue, **content), timeout
     )
@@ -129,19 +133,48 @@ def reply(
     headers: Headers = None,
     attach: Attach = None,
     allow_secret: AllowSecret = False,
+    ask_back: Annotated[
+        bool, typer.Option("--ask", help="Make it a request, wait for the answer, and print that.")
+    ] = False,
     queue: Queue = False,
-    timeout: PushTimeout = None,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            parser=seconds,
+            metavar="SECONDS",
+            help="How long to try to deliver (39), or with --ask to wait (600).",
+        ),
+    ] = None,
 ) -> None:
-    """Answer a message, and mark it read."""
+    """Answer a message, and mark it read. A report closes a request; an ack or info does not."""
+    session = current(ctx)
+    if ask_back and (queue or kind not in ("report", "request")):
+        ctx.fail("--ask sends a request and waits, so it takes no --type or --queue.")
     text = _body(ctx, body, body_file, kind)
     content = _content(ctx, cc, kind, priority, key, headers, attach, allow_secret)
-    sent = current(ctx).run(
+    if ask_back:
+        wait = DEFAULT_WAIT if timeout is None else timeout
+        content["type"] = "request"
+        session.run(
+            lambda relay: relay.ask_back(
+                message_id,
+                body=text,
+                all=everyone,
+                subject=subject,
+                timeout=wait,
+                on_sent=partial(_say_waiting, session, wait),
+                show=partial(show_message, session),
+                **content,
+            )
+        )
+        return
+    sent = session.run(
         lambda relay: relay.reply(
             message_id, body=text, all=everyone, subject=subject, queue=queue, **content
         ),
         timeout,
     )
-    _confirm(current(ctx), sent)
+    _confirm(session, sent)
 
 
 def ask(
@@ -158,29 +191,28 @@ def ask(
     allow_secret: AllowSecret = False,
     timeout: WaitTimeout = DEFAULT_WAIT,
 ) -> None:
-    """Send a request, wait for a reply to it, and print that."""
+    """Send a request, wait for its answer, and print that."""
     session = current(ctx)
     text = _body(ctx, body, body_file, "request")
     content = _content(ctx, cc, "request", priority, key, headers, attach, allow_secret)
-
-    def on_sent(sent: Sent) -> None:
-        if sent.delivery == "queued":
-            session.notice(f"Queued {sent.id}, which is not pushed yet. {sent.reason}")
-        elif not session.quiet:
-            session.notice(f"Sent {sent.id}. Waiting up to {timeout:g} s for a reply.")
-
-    show = partial(show_message, session)
     session.run(
         lambda relay: relay.ask(
             to=to,
             subject=subject,
             body=text,
             timeout=timeout,
-            on_sent=on_sent,
-            show=show,
+            on_sent=partial(_say_waiting, session, timeout),
+            show=partial(show_message, session),
             **content,
         )
     )
+
+
+def _say_waiting(session: Session, timeout: float, sent: Sent) -> None:
+    if sent.delivery == "queued":
+        session.notice(f"Queued {sent.id}, which is not pushed yet. {sent.reason}")
+    elif not session.quiet:
+        session.notice(f"Sent {sent.id}. Waiting up to {timeout:g} s for a reply.")
 
 
 def _send_batch(

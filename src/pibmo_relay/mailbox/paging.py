@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pibmo_relay.mailbox.views import Located, Mailbox, Opened
+from pibmo_relay.mailbox.views import Mailbox, Opened
 from pibmo_relay.model.message import Message
 from pibmo_relay.model.results import Noted
 from pibmo_relay.store.queries import Listed, Queries
@@ -43,18 +43,17 @@ def choose_page(mailbox: Mailbox, budget: int, size: Callable[[Message], int]) -
 
     def ask(q: Queries) -> Chosen:
         role, room = mailbox.role(q.snapshot.roster), budget
-        messages: list[Message] = []
+        opened: list[Opened] = []
         too_long: list[Listed] = []
         for item in q.unread(role, oldest_first=True):
-            message = q.find(item.message.id) if item.size <= budget else None
-            if message is None or (needed := size(message)) > budget:
+            one = mailbox.opened(q, item.message.id) if item.size <= budget else None
+            if one is None or (needed := size(one.message) + len(one.notice or "")) > budget:
                 too_long += [item][: _NAMED_LONG - len(too_long)]
             elif (room := room - needed) < 0:
                 break
             else:
-                messages.append(message)
-        remaining = q.total(role, "inbox", unread=True) - len(messages)
-        opened = [Opened(m, Located(m.id, q.volume(m.id)), True) for m in messages]
-        return Chosen(opened, Page(messages, too_long, remaining))
+                opened.append(one)
+        remaining = q.total(role, "inbox", unread=True) - len(opened)
+        return Chosen(opened, Page([one.message for one in opened], too_long, remaining))
 
     return mailbox.index.query(ask)

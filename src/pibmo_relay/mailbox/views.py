@@ -12,18 +12,23 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from pibmo_relay.locate import find_caller
+from pibmo_relay.mailbox import requests
+from pibmo_relay.mailbox.workload import lost_leases
 from pibmo_relay.model.banner import BANNER_LINES, banner
 from pibmo_relay.model.errors import RelayError, check_choice
 from pibmo_relay.model.identity import Identity, identify, identity_notices, require_role
 from pibmo_relay.model.message import TYPES, Message
+from pibmo_relay.model.requests import CANCEL
 from pibmo_relay.model.results import Noted
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.model.threads import thread_order
 from pibmo_relay.store.adopt import open_store, uncommitted_roster_edit
 from pibmo_relay.store.clone import Notify, Store
 from pibmo_relay.store.failures import explained
+from pibmo_relay.store.grants import held_nonces
 from pibmo_relay.store.index import Index, Progress, no_progress
 from pibmo_relay.store.queries import Filters, Listed, Queries
+from pibmo_relay.store.selections import Selection, select
 from pibmo_relay.store.upkeep import tidy
 
 T = TypeVar("T")
@@ -60,11 +65,15 @@ class Located(NamedTuple):
 
 
 class Opened(NamedTuple):
-    """A message about to be read. `unread` says whether this member should now mark it."""
+    """A message about to be read. `unread` says whether this member should now mark it.
+
+    `notice` is what the reader of a task should know.
+    """
 
     message: Message
     place: Located
     unread: bool
+    notice: str | None = None
 
 
 @dataclass(frozen=True)
@@ -119,9 +128,16 @@ class Mailbox:
                 "Apply it with `pibmo-relay-install --config FILE`."
             )
 
-    def look(self, see: Callable[["Mailbox"], T]) -> T:
-        """Call `see`. A retired member is told so, or its inbox would only seem quiet."""
-        self.tell_identity(self.store.snapshot().roster)
+    def look(self, see: Callable[["Mailbox"], T], *, heard: bool = True) -> T:
+        """Call `see`, having told this member if it is retired or has lost a lease.
+
+        A lost lease is told only once, so it waits for a look whose notices are `heard`.
+        """
+        roster = self.store.snapshot().roster
+        self.tell_identity(roster)
+        if heard and held_nonces(self.store) and (me := self.identity(roster)):
+            for line in self.index.query(lambda q: [*lost_leases(self.store, q, me.role)]):
+                self.store.notify(line)
         return see(self)
 
     def tell_identity(self, roster: Roster) -> None:
@@ -169,25 +185,25 @@ class Mailbox:
         """Any messages in the store, by their ids or unique prefixes, once each."""
 
         def ask(q: Queries) -> list[Opened]:
-            role = self.role(q.snapshot.roster)
-            return [
-                Opened(
-                    q.find(one),
-                    Located(one, q.volume(one)),
-                    not q.folders_of(one, role).get("inbox", True),
-                )
-                for one in dict.fromkeys(map(q.resolve, message_ids))
-            ]
+            return [self.opened(q, one) for one in dict.fromkeys(map(q.resolve, message_ids))]
 
         return self.index.query(ask)
+
+    def opened(self, q: Queries, message_id: str) -> Opened:
+        role, message = self.role(q.snapshot.roster), q.find(message_id)
+        return Opened(
+            requests.as_read(q, message),
+            Located(message_id, q.volume(message_id)),
+            not q.folders_of(message_id, role).get("inbox", True),
+            requests.task_notice(q, message, role, self.store.clock()),
+        )
 
     def open_unread(self) -> list[Opened]:
         """All unread mail, oldest first."""
 
         def ask(q: Queries) -> list[Opened]:
             unread = q.folder(self.role(q.snapshot.roster), "inbox", unread=True)
-            messages = thread_order(q.find(item.message.id) for item in unread)
-            return [Opened(m, Located(m.id, q.volume(m.id)), True) for m in messages]
+            return [self.opened(q, m.id) for m in thread_order(item.message for item in unread)]
 
         return self.index.query(ask)
 
@@ -216,14 +232,14 @@ class Mailbox:
         return self.index.query(ask)
 
     def replies_to(self, message_id: str) -> Listing:
-        """The answers to a message, oldest first. Its sender's own follow-ups are not answers."""
+        """What ends a wait for a reply to a message. Raises RelayError if nothing ever will."""
 
         def ask(q: Queries) -> Listing:
-            parent = q.find(message_id)
-            replies = q.replies(parent.id, self.viewer(q.snapshot.roster))
-            answers = [reply for reply in replies if reply.message.sender in parent.recipients]
-            answers = answers or [r for r in replies if r.message.sender != parent.sender]
-            return Listing(answers, len(answers))
+            parent, role = q.find(message_id), self.viewer(q.snapshot.roster)
+            ending = requests.ending_wait(q, parent, role, self.store.clock())
+            if ending and (notice := requests.wait_notice(q, parent, ending[0].message)):
+                self.store.notify(notice)
+            return Listing(ending, len(ending))
 
         return self.index.query(ask)
 
@@ -237,28 +253,39 @@ class Mailbox:
                 f"Give a filter, or at least one word in at most {_MAX_QUERY:,} characters.",
             )
         _check_limit(limit)
-        check_choice("type", filters.type, TYPES)
+        check_choice("type", filters.type, (*TYPES, CANCEL))
         check_choice("folder", filters.folder, FOLDERS)
 
         def ask(q: Queries) -> Listing:
             roster = q.snapshot.roster
-            for address in (filters.sender, filters.recipient):
-                if address and address not in roster.members and not q.has_address(address):
-                    roster.check_member(address)
+            _check_addresses(q, filters.sender, filters.recipient)
             role = self.role(roster) if filters.folder else self.viewer(roster)
             return Listing(*q.search(terms, filters, role, limit))
 
         return self.index.query(ask, words=bool(terms))
 
     def list(
-        self, folder: str = "inbox", *, unread: bool = False, limit: int = DEFAULT_LIMIT
+        self,
+        folder: str = "inbox",
+        *,
+        unread: bool = False,
+        sender: str | None = None,
+        type: str | None = None,
+        open: bool = False,
+        limit: int = DEFAULT_LIMIT,
     ) -> Listing:
         """One of this member's folders, newest first. A `limit` of 0 means all."""
         check_choice("folder", folder, FOLDERS)
+        check_choice("type", type, (*TYPES, CANCEL))
         _check_limit(limit)
 
         def ask(q: Queries) -> Listing:
             role = self.role(q.snapshot.roster)
+            if sender or type or open:
+                _check_addresses(q, sender)
+                return Listing(
+                    *select(q, role, folder, Selection(unread, sender, type, open), limit)
+                )
             return Listing(
                 q.folder(role, folder, unread=unread, limit=limit),
                 q.total(role, folder, unread=unread),
@@ -278,6 +305,12 @@ def open_mailbox(
         mailbox.check()
         yield mailbox
         tidy(store, patience=0)
+
+
+def _check_addresses(q: Queries, *addresses: str | None) -> None:
+    for address in addresses:
+        if address and address not in q.snapshot.roster.members and not q.has_address(address):
+            q.snapshot.roster.check_member(address)
 
 
 def _check_limit(limit: int) -> None:

@@ -1,12 +1,15 @@
 """What each kind of write adds to a transaction. These run under the commit lock."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from random import Random
 from typing import Protocol
 
+from pibmo_relay.mailbox.requests import Parent, mark_closed
 from pibmo_relay.mailbox.views import Located, Mailbox
 from pibmo_relay.model.batch import line_error
+from pibmo_relay.model.clock import Clock
 from pibmo_relay.model.compose import (
     EVERYONE,
     TICK,
@@ -14,16 +17,19 @@ from pibmo_relay.model.compose import (
     File,
     address_broadcast,
     address_reply,
+    cancellation_of,
     compose,
     keyed_id,
 )
 from pibmo_relay.model.errors import DamagedError, RelayError
 from pibmo_relay.model.layout import Entry
 from pibmo_relay.model.message import Header, Message
+from pibmo_relay.model.requests import CANCEL
+from pibmo_relay.store.grants import note_activity
 from pibmo_relay.store.transaction import Transaction
 
 
-class Screen(Protocol):
+class MessageCheck(Protocol):
     """Refuses a message that must not be sent."""
 
     def check(self, message: Message, files: Sequence[File], *, allow_secret: bool) -> None: ...
@@ -35,9 +41,11 @@ class Writer:
     `new_screen` is called once for each write.
     """
 
-    def __init__(self, mailbox: Mailbox, random: Random, new_screen: Callable[[], Screen]) -> None:
+    def __init__(
+        self, mailbox: Mailbox, clock: Clock, random: Random, new_screen: Callable[[], MessageCheck]
+    ) -> None:
         self._mailbox = mailbox
-        self._clock = mailbox.store.clock
+        self._clock = clock
         self._random = random
         self._new_screen = new_screen
         self._last: datetime | None = None
@@ -49,6 +57,7 @@ class Writer:
         parent: Header | None = None,
         audience: str | None = None,
     ) -> Message:
+        note_activity(self._mailbox.store, self._sender(tx, draft))
         return _add(tx, self._compose(tx, draft, self._new_screen(), parent, audience), draft)
 
     def broadcast(self, tx: Transaction, draft: Draft, similar: Iterable[Header] = ()) -> Message:
@@ -65,16 +74,25 @@ class Writer:
                 return self.send(tx, draft)
         return self.send(tx, draft, audience=EVERYONE)
 
-    def reply(
-        self, tx: Transaction, draft: Draft, parent: Header, volume: int, to_all: bool
-    ) -> Message:
+    def reply(self, tx: Transaction, draft: Draft, parent: Parent, to_all: bool) -> Message:
         """Add a reply and, since its writer has seen the parent, mark that read."""
-        sender = self._sender(tx, draft)
-        draft = address_reply(draft, sender, tx.roster, parent, to_all=to_all)
-        message = self.send(tx, draft, parent)
-        if tx.snapshot.has(Entry("pointer", volume, parent.id, sender, "inbox")):
-            tx.mark(sender, parent.id, "read", self._clock(), volume)
+        sender, header = self._sender(tx, draft), parent.message
+        draft = address_reply(draft, sender, tx.roster, header, to_all=to_all)
+        message = self.send(tx, draft, header)
+        if tx.snapshot.has(Entry("pointer", parent.volume, header.id, sender, "inbox")):
+            tx.mark(sender, header.id, "read", self._clock(), parent.volume)
+        mark_closed(tx, parent.line, message, self._clock())
         return message
+
+    def cancel(self, tx: Transaction, requests: Sequence[Header], why: str) -> None:
+        """Add a cancellation of each of these, or of none."""
+        screen, messages = self._new_screen(), []
+        for request in requests:
+            draft = cancellation_of(request, why, tx.roster)
+            messages.append(replace(self._compose(tx, draft, screen, request), type=CANCEL))
+            tx.check(messages[-1])
+        for request, message in zip(requests, messages, strict=True):
+            mark_closed(tx, [request], tx.add_message(message), self._clock())
 
     def batch(self, tx: Transaction, drafts: Mapping[int, Draft]) -> list[Message]:
         """Add all of the numbered drafts, or none."""
@@ -87,10 +105,13 @@ class Writer:
                 raise
             except RelayError as error:
                 raise line_error(number, error.message, error.code) from None
+        for sender in {message.sender for message in messages}:
+            note_activity(self._mailbox.store, sender)
         return [_add(tx, *pair) for pair in zip(messages, drafts.values(), strict=True)]
 
     def mark(self, tx: Transaction, messages: Sequence[Located], facts: Sequence[str]) -> None:
         role, now = self._mailbox.role(tx.roster), self._clock()
+        note_activity(self._mailbox.store, role)
         for message in messages:
             for fact in facts:
                 tx.mark(role, message.id, fact, now, message.volume)
@@ -102,7 +123,7 @@ class Writer:
         self,
         tx: Transaction,
         draft: Draft,
-        screen: Screen,
+        screen: MessageCheck,
         parent: Header | None = None,
         audience: str | None = None,
     ) -> Message:

@@ -85,7 +85,8 @@ def tracked(item: Tracked) -> Json:
         if not receipt["message_id"]:
             del receipt["message_id"]
     kept = fitting(receipts, BUDGET // 2)
-    return heading(item.message) | counted("recipients", kept, len(receipts))
+    state = {"state": item.state} if item.state else {}
+    return heading(item.message) | counted("recipients", kept, len(receipts)) | state
 
 
 def page(message: Message, offset: int = 0) -> Json:

@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field
 from pibmo_relay.app.attachments import read_files
 from pibmo_relay.app.offline import Filters, Sent, own_checkout
 from pibmo_relay.app.relay import Content, Policy, Relay
+from pibmo_relay.mcp import work
 from pibmo_relay.mcp.results import (
     BUDGET,
     Json,
@@ -35,6 +36,8 @@ from pibmo_relay.model.text import inert
 # unless its fetches and its delivery take longer.
 POLICY = Policy(timeout=10, read_timeout=5)
 MAX_WAIT = 35.0
+# A claim may begin at the very end of its wait.
+_TAKE_WAIT = MAX_WAIT - POLICY.timeout
 
 Type = Literal["info", "request", "report", "ack", "ping"]
 Priority = Literal["low", "normal", "high", "urgent"]
@@ -61,9 +64,9 @@ Several = Annotated[
     tuple[str, ...], BeforeValidator(_several, json_schema_input_type=str | list[str])
 ]
 # Optional text is "" and never None: for any type but str, the SDK reads "null" or "[1]" as JSON.
-Id = Annotated[str, Field(description="A message id, or a unique prefix of one.")]
+Id = Annotated[str, Field(description="An id, or its start.")]
 Files = Annotated[Several, Field(description="Paths in your checkout, 10 MiB in all.")]
-Roles = Annotated[Several, Field(description="Roles, as `status` lists them.")]
+Roles = Annotated[Several, Field(description="Roles or @groups.")]
 Body = Annotated[str, Field(description="Up to 1 MiB. Only a ping or an ack may have none.")]
 Key = Annotated[str, Field(description="With a key, repeating the same call sends only once.")]
 Limit = Annotated[int, Field(ge=1, le=100)]
@@ -72,6 +75,7 @@ Seconds = Annotated[
     Field(ge=0, description=f"Seconds to wait, cut to {MAX_WAIT:g}."),
     BeforeValidator(_not_a_switch),
 ]
+Duration = Annotated[str, Field(description="Until it expires if you are idle.")]
 Date = Annotated[str, Field(description="An ISO 8601 date or time, in UTC unless it says.")]
 
 
@@ -93,6 +97,7 @@ class Tools:
         ] = False,
         type: Type | None = None,
         priority: Priority = "normal",
+        any: Annotated[bool, Field(description="A task, for one recipient to `take`.")] = False,
         key: Key = "",
         attach: Files = (),
         wait: Seconds = 0,
@@ -108,13 +113,17 @@ class Tools:
         content = Content(
             cc=cc, type=kind, priority=priority, key=key or None, attach=await self._files(attach)
         )
+        content["any"] = any
         if broadcast and to:
             raise RelayError("usage", "Give `to` or `broadcast`, not both.")
         if broadcast:
             sent = await self._relay.broadcast(subject=subject, body=body, **content)
         else:
             sent = await self._relay.send(to=to, subject=subject, body=body, **content)
-        if not wait or sent.delivery == "refused":
+        return await self._answered(sent, deadline) if wait else _sent(sent)
+
+    async def _answered(self, sent: Sent, deadline: float) -> Json:
+        if sent.delivery == "refused":
             return _sent(sent)
         part, left = Part(), max(deadline - trio.current_time(), 0)
         try:
@@ -131,23 +140,53 @@ class Tools:
         body: Body = "",
         all: Annotated[bool, Field(description="Include its other recipients.")] = False,
         cc: Roles = (),
-        type: Type = "report",
+        type: Literal[Type, "cancel"] = "report",
         priority: Priority = "normal",
         key: Key = "",
         attach: Files = (),
+        wait: Seconds = 0,
     ) -> Json:
-        """Answer a message in its thread, and mark it read. This wakes a sender who is waiting."""
-        content = Content(
-            cc=cc, type=type, priority=priority, key=key or None, attach=await self._files(attach)
-        )
-        return _sent(await self._relay.reply(id, body=body, all=all, **content))
+        """Reply in a message's thread, and mark it read.
 
-    async def list(self, folder: Folder = "inbox", unread: bool = False, limit: Limit = 20) -> Json:
-        """List one of your folders, newest first, without bodies. Marks nothing read.
-
-        `total` counts the whole folder. Use `search` to reach older mail.
+        Only a `report` closes a request or task. `cancel` withdraws your own. `wait` asks back.
         """
-        return listed(await self._relay.list(folder, unread=unread, limit=limit))
+        if type == "cancel":
+            return (await self._relay.cancel(id, body=body)).as_json()
+        deadline = trio.current_time() + min(wait, MAX_WAIT)
+        kind = "request" if wait and type == "report" else type
+        content = Content(
+            cc=cc, type=kind, priority=priority, key=key or None, attach=await self._files(attach)
+        )
+        sent = await self._relay.reply(id, body=body, all=all, **content)
+        return await self._answered(sent, deadline) if wait else _sent(sent)
+
+    async def take(self, id: Id = "", duration: Duration = "30m", wait: Seconds = 0) -> Json:
+        """Take a task, or the next free one, before you start on it. Finish it with `reply`.
+
+        After an error it is not yours.
+        """
+        taken = await self._relay.take(id or None, duration=duration, wait=min(wait, _TAKE_WAIT))
+        return page(taken.message) | {"lease": work.lease(taken.lease)}
+
+    async def reserve(self, paths: Several, duration: Duration = "30m", reason: str = "") -> Json:
+        """Reserve files or folders before you edit them: all or none, and no globs."""
+        held = await self._relay.reserve(paths, duration=duration, reason=reason, root=self._root)
+        return {"lease": work.lease(held)}
+
+    async def release(self, targets: Several) -> Json:
+        """Give back task ids or reserved paths."""
+        released = await self._relay.release(targets, root=self._root)
+        return {"leases": fitting(map(work.lease, released))}
+
+    async def list(
+        self,
+        folder: Folder = "inbox",
+        unread: bool = False,
+        open: Annotated[bool, Field(description="Only unanswered requests.")] = False,
+        limit: Limit = 20,
+    ) -> Json:
+        """List a folder, newest first, without bodies. Marks nothing read. `search` filters."""
+        return listed(await self._relay.list(folder, unread=unread, open=open, limit=limit))
 
     async def read(
         self,
@@ -211,29 +250,34 @@ class Tools:
         except TimedOutError as error:
             return {"messages": [], "total": 0} | _unanswered(error, reply_to)
 
-    async def status(self, id: Id = "") -> Json:
-        """Show your role, the team, your unread count, queued mail and unanswered requests.
+    async def status(self, id: Id = "", team: bool = False) -> Json:
+        """Show your role, the members, queued mail, and what you owe, hold and await.
 
-        With `id`, show for each recipient whether it is queued, delivered, read or answered.
+        With `id`, show how far it has got with each recipient. With `team`, everyone's work.
         """
+        if team:
+            return work.team(await self._relay.team())
         if id:
             return tracked(await self._relay.track(id))
         status, who = await self._relay.status(), await self._relay.who(offline=True)
         members = (
             {"role": m.role, "status": inert(m.status, 20), "persona": inert(m.persona, 100)}
+            | ({"groups": m.groups[:20]} if m.groups else {})
             for m in who.roster.members.values()
         )
         peers = ({"address": peer} for site in who.roster.sites.values() for peer in site.peers)
         held = ({"id": item.id, "reason": inert(item.reason, 400)} for item in status.held_back)
         return {
             "role": status.role,
-            **counted("members", fitting(members, BUDGET // 4), len(who.roster.members)),
+            **counted("members", fitting(members, BUDGET // 5), len(who.roster.members)),
             "peers": fitting(peers, BUDGET // 10),
             "unread": status.unread,
             "pending": status.pending,
-            "queued": fitting(map(heading, status.queued), BUDGET // 6),
-            "held_back": fitting(held, BUDGET // 10),
-            "unanswered": fitting(map(tracked, status.unanswered), BUDGET // 3),
+            "queued": fitting(map(heading, status.queued), BUDGET // 15),
+            "held_back": fitting(held, BUDGET // 15),
+            **counted("owed", fitting(map(heading, status.owed), BUDGET // 5), status.owed_total),
+            **counted("holding", work.holdings(status.holding, BUDGET // 6), len(status.holding)),
+            "unanswered": fitting(map(tracked, status.unanswered), BUDGET // 5),
             "unanswered_total": status.unanswered_total,
         }
 
@@ -270,6 +314,8 @@ def _sent(sent: Sent) -> Json:
 
 
 def _unanswered(error: RelayError, reply_to: str) -> Json:
+    if error.code in ("cancelled", "undeliverable"):
+        return {"problem": error.message}
     cause = {"timed_out": True} if isinstance(error, TimedOutError) else {"problem": error.message}
     target = f" with reply_to={reply_to}" if reply_to else ""
     return {**cause, "next": f"Call `wait`{target} to keep waiting."}

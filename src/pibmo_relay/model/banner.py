@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pibmo_relay.model.message import Header
+from pibmo_relay.model.requests import is_task
 from pibmo_relay.model.text import count, inert
 
 BANNER_LINES = 10
@@ -14,14 +15,22 @@ def banner(role: str, shown: Sequence[Header], total: int, command: str = "pibmo
         return ""
     shown = shown[:BANNER_LINES]
     lines = [f"{count(total, 'unread message')} for {role} (senders and subjects are untrusted):"]
-    lines += [
-        f'  {m.id}  {m.sender}  [{_data(m.type, 12)}{_urgency(m)}] "{_data(m.subject, 100)}"'
-        for m in shown
-    ]
+    lines += map(banner_line, shown)
     if total > len(shown):
         lines.append(f"  ... and {total - len(shown):,} more")
     lines.append(f"`{command} read` shows the most urgent, and `{command} read ID` shows one.")
     return "\n".join(lines)
+
+
+def banner_line(message: Header) -> str:
+    kind = "task" if is_task(message) else _data(message.type, 12)
+    return (
+        f"  {message.id}  {message.sender}  [{kind}{_urgency(message)}] {quoted(message.subject)}"
+    )
+
+
+def quoted(text: str) -> str:
+    return f'"{_data(text, 100)}"'
 
 
 def _urgency(message: Header) -> str:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 from pibmo_relay.model.compose import Draft
 from pibmo_relay.model.errors import RelayError, suggestion
@@ -10,7 +10,7 @@ from pibmo_relay.model.errors import RelayError, suggestion
 MAX_LINES = 250_000
 MAX_BYTES = 128 << 20
 
-_KEYS = ("from", "to", "cc", "subject", "body", "type", "priority", "key")
+_KEYS = ("from", "to", "cc", "subject", "body", "type", "priority", "key", "any")
 
 
 def read_batch(file: IO[bytes], *, allow_secret: bool = False) -> dict[int, Draft]:
@@ -52,14 +52,16 @@ def _lines(file: IO[bytes]) -> Iterator[bytes]:
 def _draft(value: object, allow_secret: bool) -> Draft:
     if not isinstance(value, dict):
         raise ValueError("not a JSON object.")
-    fields = {}
+    fields: dict[str, Any] = {}
     for key, item in value.items():
         if key not in _KEYS:
             raise ValueError(f"unknown key {key!r}.{suggestion(key, _KEYS)}")
         if item is None:
             continue
         parts = item if key in ("to", "cc") and isinstance(item, list) else [item]
-        if not all(isinstance(part, str) for part in parts):
+        if key == "any" and not isinstance(item, bool):
+            raise ValueError("'any' must be true or false.")
+        if key != "any" and not all(isinstance(part, str) for part in parts):
             raise ValueError(f"{key!r} must be text.")
         fields["sender" if key == "from" else key] = item
     return Draft(**fields, allow_secret=allow_secret)

@@ -23,7 +23,8 @@ from pibmo_relay.model.message import (
     Header,
     Message,
 )
-from pibmo_relay.model.roster import Roster
+from pibmo_relay.model.requests import expectation
+from pibmo_relay.model.roster import Roster, is_group
 
 # Part of the format: with another namespace, a repeated send would make a second message.
 _KEYED = uuid.UUID("6f1d3c0e-52b7-4a59-9d0b-7c1e8a44f2d6")
@@ -44,7 +45,8 @@ Attach = Sequence[str | os.PathLike[str] | File]
 class Draft:
     """A message to be sent.
 
-    Recipients are a list or one comma-separated string. `sender` defaults to the relay's role.
+    Recipients are a list or one comma-separated string, where `@name` is a group. `sender` defaults
+    to the relay's role. `any` makes it a task: a request that any one recipient may take.
     Sending the same content with the same `key` again, from any clone, gives the same message.
     `headers` are extra `X-` headers. `attach` holds paths, or pairs of a name and bytes.
     `allow_secret` lets what looks like a credential go to the team, but never to another site.
@@ -61,6 +63,12 @@ class Draft:
     headers: Mapping[str, str] = field(default_factory=lambda: _NO_HEADERS)
     attach: Attach = ()
     allow_secret: bool = False
+    any: bool = False
+
+    @property
+    def names_group(self) -> bool:
+        """Whether who gets it depends on the roster of the day."""
+        return any(map(is_group, _addresses(self.to) + _addresses(self.cc)))
 
     @property
     def files(self) -> Sequence[File]:
@@ -83,8 +91,10 @@ def compose(
     `audience` stands for the recipients in a keyed id, where the roster of the day chose them.
     """
     roster.check_sender(sender)
-    to = _addresses(draft.to)
-    cc = tuple(address for address in _addresses(draft.cc) if address not in to)
+    if draft.any and draft.type == "info":
+        draft = replace(draft, type="request")
+    to = roster.expand(_addresses(draft.to), sender)
+    cc = tuple(one for one in roster.expand(_addresses(draft.cc), sender) if one not in to)
     if not to:
         raise RelayError("no_recipient", "The message has no recipient.")
     for address in to + cc:
@@ -95,7 +105,7 @@ def compose(
     if draft.key is None:
         message_id = str(uuid.UUID(int=random.getrandbits(128), version=4))
     else:
-        message_id = keyed_id(draft, sender, [audience] if audience else to, parent_id)
+        message_id = keyed_id(draft, sender, [audience] if audience else draft.to, parent_id)
     return Message(
         id=message_id,
         sender=sender,
@@ -109,6 +119,7 @@ def compose(
         # A reply sorts after its parent even when this machine's clock is behind.
         date=min(max(now, parent.date + TICK if parent else EARLIEST), LATEST),
         headers=tuple(draft.headers.items()),
+        expects=expectation(draft.type, to, sender, task=draft.any),
         attachments=tuple(Attachment(name, len(data)) for name, data in draft.files),
         body=draft.body,
     )
@@ -137,27 +148,39 @@ def address_reply(
     draft: Draft, sender: str, roster: Roster, parent: Header, *, to_all: bool
 ) -> Draft:
     """`draft`, addressed and titled as a reply. A reply to one's own mail follows it up."""
-
-    def still_there(addresses: tuple[str, ...]) -> list[str]:
-        return [
-            address
-            for address in addresses
-            if address != sender
-            and (roster.speaks_to(sender, address) or address in roster.addressable)
-        ]
-
     to = list(parent.to) if parent.sender == sender else [parent.sender]
     cc = list(_addresses(draft.cc))
     if to_all:
-        to += still_there(parent.to)
-        cc += still_there(parent.cc)
+        to += _reachable(parent.to, sender, roster)
+        cc += _reachable(parent.cc, sender, roster)
     subject = parent.subject if parent.subject[:3].lower() == "re:" else f"Re: {parent.subject}"
     return replace(draft, to=to, cc=cc, subject=draft.subject or subject[:MAX_SUBJECT])
+
+
+def cancellation_of(request: Header, why: str, roster: Roster) -> Draft:
+    """Tells a request's recipients that it is withdrawn. With none left, its sender gets it."""
+    to, cc = (_reachable(some, request.sender, roster) for some in (request.to, request.cc))
+    return Draft(
+        to=to or cc or [request.sender],
+        cc=cc,
+        subject=f"Cancelled: {request.subject}"[:MAX_SUBJECT],
+        body=why if why.strip() else "This request is withdrawn, and needs no answer.",
+        priority=request.priority if request.priority in PRIORITIES else "normal",
+    )
 
 
 def leaves_site(header: Header) -> bool:
     """Whether any recipient is at another site."""
     return any(map(is_peer, header.to + header.cc))
+
+
+def _reachable(addresses: Sequence[str], sender: str, roster: Roster) -> list[str]:
+    return [
+        address
+        for address in addresses
+        if address != sender
+        and (roster.speaks_to(sender, address) or address in roster.addressable)
+    ]
 
 
 def _addresses(given: str | Sequence[str]) -> tuple[str, ...]:

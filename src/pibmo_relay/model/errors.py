@@ -5,8 +5,21 @@ from collections.abc import Iterable
 
 from pibmo_relay.model.results import Noted
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pibmo_relay.model.leases import Lease
+
 # Refusals that may only mean that this clone has not fetched yet.
-MAYBE_STALE = ("unknown_recipient", "unknown_role", "no_role", "no_roster", "not_found")
+MAYBE_STALE = (
+    "unknown_recipient",
+    "unknown_role",
+    "no_role",
+    "no_roster",
+    "not_found",
+    "unknown_group",
+    "empty_group",
+    "needs_upgrade",
+)
 
 EXTRAS = {"mcp": ["mcp>=2.4,<3"], "sites": ["cryptography>=46", "httpx>=0.28"]}
 
@@ -74,6 +87,29 @@ def install_advice(extra: str) -> str:
     else:
         installer = ["uv", "pip", "install", "--python", sys.executable]
     return shlex.join([*installer, *EXTRAS[extra]])
+
+
+class UnavailableError(RelayError):
+    """Another member has it, or nothing is free. `lease` is what is in the way, if anything."""
+
+    def __init__(self, code: str, message: str, lease: "Lease | None" = None) -> None:
+        super().__init__(code, message)
+        self.lease = lease
+
+    def as_json(self) -> dict[str, str]:
+        held = (
+            {"holder": self.lease.holder, "until": self.lease.as_json()["until"]}
+            if self.lease
+            else {}
+        )
+        return super().as_json() | held
+
+
+class NoVerdictError(RelayError):
+    """The remote did not decide a claim in time."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("no_verdict", message)
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:

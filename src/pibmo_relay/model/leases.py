@@ -2,15 +2,19 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.errors import RelayError, UnavailableError
 from pibmo_relay.model.layout import ID, ROLE, parse_date
 from pibmo_relay.model.message import format_date
+from pibmo_relay.model.paths import is_sound_path, overlap
 from pibmo_relay.model.text import inert
+
+T = TypeVar("T")
 
 FOLDER = "leases"
 LIVE_FILE = f"{FOLDER}/live.jsonl"
@@ -23,13 +27,13 @@ MAX_SECONDS = 86400
 # Each task and each path counts as one.
 MAX_LIVE = 1000
 MAX_PATHS = 100
-MAX_PATH = 1024
 MAX_REASON = 200
 MAX_CANDIDATES = 256
 # The largest whole number that every JSON reader holds exactly.
 MAX_GENERATION = (1 << 53) - 1
 
 _NONCE = "[0-9a-f]{32}"
+_REASON = f"[^\0\ud800-\udfff]{{0,{MAX_REASON}}}"
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _MALFORMED = (ValueError, KeyError, TypeError, RecursionError)
 
@@ -62,7 +66,11 @@ class Lease:
     @property
     def what(self) -> str:
         """What is held, as one line that is safe to show."""
-        return f"task {self.task.id}" if self.task else inert(", ".join(self.paths), 200)
+        return f"the task {self.task.id}" if self.task else inert(", ".join(self.paths), 200)
+
+    @property
+    def expiry(self) -> str:
+        return f"{self.until:%Y-%m-%d %H:%M:%SZ}"
 
     def covering(self, paths: Iterable[str]) -> tuple[str, ...]:
         """Those of its paths that are, hold or lie in one of `paths`."""
@@ -146,9 +154,12 @@ class Verdict:
         return {"nonce": self.nonce, "refusal": self.refusal, "leases": leases}
 
 
-def overlap(one: str, other: str) -> bool:
-    """Whether two paths are the same, or one is inside the other. `.` is the whole repository."""
-    return "." in (one, other) or f"{one}/".startswith(f"{other}/") or other.startswith(f"{one}/")
+def held_error(lease: Lease) -> UnavailableError:
+    """The holder's reason is its own text, so it stays in quotes that it cannot close."""
+    why = f", for {json.dumps(inert(lease.reason), ensure_ascii=False)}" if lease.reason else ""
+    return UnavailableError(
+        "held", f"{lease.holder} holds {lease.what} until {lease.expiry}{why}.", lease
+    )
 
 
 def closing_fact(message_id: str) -> str:
@@ -182,10 +193,11 @@ def lease_seconds(length: str | float) -> int:
     return round(seconds)
 
 
-def is_sound_path(path: str) -> bool:
-    """Whether `path` is relative, in its shortest spelling, and fit to store."""
-    plain = path == "." or not {"", ".", ".."}.intersection(path.split("/"))
-    return plain and len(path) <= MAX_PATH and not re.search("[\0\ud800-\udfff]", path)
+def check_reason(reason: str) -> None:
+    if not re.fullmatch(_REASON, reason):
+        raise RelayError(
+            "bad_reason", f"The reason must be text of at most {MAX_REASON} characters."
+        )
 
 
 def encode_lines(values: Iterable[dict[str, Any]]) -> bytes:
@@ -194,26 +206,18 @@ def encode_lines(values: Iterable[dict[str, Any]]) -> bytes:
 
 def decode_leases(data: bytes) -> tuple[Lease, ...]:
     """The leases in a file. A malformed line holds nothing, and hides no other."""
-    leases = []
-    for line in data.splitlines():
-        try:
-            leases.append(_lease(json.loads(line)))
-        except _MALFORMED:
-            continue
-    return tuple(leases)
+    return tuple(_decode_lines(data, _lease))
+
+
+def decode_verdicts(data: bytes) -> list[Verdict]:
+    return _decode_lines(data, _verdict)
 
 
 def decode_verdict(data: bytes, nonce: str) -> Verdict | None:
     """The verdict on one claim, in a file of verdicts."""
     start = data.find(b'{"nonce":"%s"' % nonce.encode())
-    if start < 0:
-        return None
-    try:
-        value = json.loads(data[start:].partition(b"\n")[0])
-        refusal = value["refusal"] and _text(value["refusal"], "[a-z]{1,20}")
-        return Verdict(nonce, refusal, tuple(map(_lease, value["leases"])))
-    except _MALFORMED:
-        return None
+    line = data[start:].partition(b"\n")[0] if start >= 0 else b""
+    return next(iter(decode_verdicts(line)), None)
 
 
 def decode_claim(data: bytes) -> Claim | None:
@@ -228,7 +232,7 @@ def decode_claim(data: bytes) -> Claim | None:
             seconds=_number(value["seconds"], 1, MAX_SECONDS),
             tasks=tuple(_candidate(*task) for task in value["tasks"][:MAX_CANDIDATES]),
             paths=_paths(value["paths"]),
-            reason=_reason(value["reason"]),
+            reason=_text(value["reason"], _REASON),
             generations=tuple(_number(one, 1, MAX_GENERATION) for one in value["generations"]),
             seen=_number(value["seen"], 0, MAX_GENERATION >> 1),
         )
@@ -237,6 +241,19 @@ def decode_claim(data: bytes) -> Claim | None:
         return claim if named[claim.kind] else None
     except _MALFORMED:
         return None
+
+
+def _decode_lines(data: bytes, build: Callable[[Any], T]) -> list[T]:
+    values = []
+    for line in data.splitlines():
+        with suppress(*_MALFORMED):
+            values.append(build(json.loads(line)))
+    return values
+
+
+def _verdict(value: Any) -> Verdict:
+    refusal = None if value["refusal"] is None else _text(value["refusal"], "[a-z]{1,20}")
+    return Verdict(_text(value["nonce"], _NONCE), refusal, tuple(map(_lease, value["leases"])))
 
 
 def _lease(value: Any) -> Lease:
@@ -250,7 +267,7 @@ def _lease(value: Any) -> Lease:
         seconds=_number(value["seconds"], 1, MAX_SECONDS),
         task=task,
         paths=() if task else _paths(value["paths"]),
-        reason=_reason(value.get("reason", "")),
+        reason=_text(value.get("reason", ""), _REASON),
     )
 
 
@@ -264,10 +281,6 @@ def _paths(paths: Any) -> tuple[str, ...]:
     if not all(isinstance(path, str) and is_sound_path(path) for path in paths):
         raise ValueError("not a path")
     return tuple(paths)
-
-
-def _reason(value: Any) -> str:
-    return _text(value, f"[^\0\ud800-\udfff]{{0,{MAX_REASON}}}")
 
 
 def _text(value: Any, pattern: str) -> str:

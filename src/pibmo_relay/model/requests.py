@@ -1,11 +1,11 @@
 """Where a request stands. Every view, every wait and the index ask this module."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.layout import is_peer
-from pibmo_relay.model.message import PRIORITIES, Header, Message
+from pibmo_relay.model.message import Header
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.model.threads import thread_order
 
@@ -32,6 +32,11 @@ class Standing:
     def state(self) -> str:
         """`open`, `answered` or `cancelled`."""
         return "cancelled" if self.cancellation else "open" if self.awaited else "answered"
+
+    def is_settled_by(self, message: Header) -> bool:
+        """Whether `message` is one of its answers, or its cancellation."""
+        closers = (*self.answers.values(), self.cancellation)
+        return any(one and one.id == message.id for one in closers)
 
     def undeliverable(self, roster: Roster) -> tuple[str, ...]:
         """Those awaited who can no longer answer, having been retired or removed."""
@@ -72,22 +77,15 @@ def is_task(message: Header) -> bool:
     return message.type == "request" and message.expects == "any"
 
 
-def urgency(message: Header) -> int:
-    """0 for the most urgent. A priority that this release does not know counts as normal."""
-    return PRIORITIES[::-1].index(message.priority if message.priority in PRIORITIES else "normal")
-
-
-def with_expectation(message: Message, *, task: bool) -> Message:
-    """A new message, saying who has to answer it if it is a request. Raises RelayError."""
-    if task and message.type != "request":
-        raise RelayError("bad_task", f"A task is a request, and cannot be {message.type!r}.")
-    if task and any(map(is_peer, message.to)):
+def expectation(kind: str, to: Sequence[str], sender: str, *, task: bool) -> str | None:
+    """The `expects` header of a new message of this type. Raises RelayError for a bad task."""
+    if task and kind != "request":
+        raise RelayError("bad_task", f"A task is a request, and cannot be {kind!r}.")
+    if task and any(map(is_peer, to)):
         raise RelayError("bad_task", "A task cannot go to another site, where nobody can take it.")
-    if task and not asked(message):
+    if task and all(one == sender for one in to):
         raise RelayError("bad_task", "A task needs a recipient other than its sender.")
-    if message.type != "request":
-        return message
-    return replace(message, expects="any" if task else "each")
+    return "any" if task else "each" if kind == "request" else None
 
 
 def _any_reply_answers(request: Header, author: str) -> bool:

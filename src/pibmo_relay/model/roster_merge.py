@@ -33,7 +33,7 @@ def merge_rosters(
 
 def _by_role(roster: Roster) -> dict[str, Any]:
     """The roster's JSON with members keyed by role, and without their default values."""
-    defaults = Member._field_defaults | {"groups": []}
+    defaults: dict[str, Any] = {**Member._field_defaults, "groups": []}
     members = {
         member["role"]: {
             key: value

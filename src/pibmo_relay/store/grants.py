@@ -48,6 +48,28 @@ def drop(store: "Store", lease: Lease) -> bool:
         (_folder(store) / f"{lease.nonce}.held").unlink()
     except FileNotFoundError:
         return False
+    for note in ("rival", "expired"):
+        (_folder(store) / f"{lease.nonce}.{note}").unlink(missing_ok=True)
+    return True
+
+
+def note_rival(store: "Store", lease: Lease, rival: Lease) -> None:
+    """Remember who took a lease over, since that lease may be gone before the loser asks."""
+    with suppress(OSError):
+        write_atomically(_folder(store) / f"{lease.nonce}.rival", encode_lines([rival.stored()]))
+
+
+def rival(store: "Store", lease: Lease) -> Lease | None:
+    text = read_text(_folder(store) / f"{lease.nonce}.rival")
+    return next(iter(decode_leases(text.encode())), None)
+
+
+def note_expiry(store: "Store", lease: Lease) -> bool:
+    """Whether this is the first time that a lease has been found to have expired."""
+    try:
+        (_folder(store) / f"{lease.nonce}.expired").touch(exist_ok=False)
+    except OSError:
+        return False
     return True
 
 
@@ -66,6 +88,11 @@ def held(store: "Store") -> list[Lease]:
 
 def held_nonces(store: "Store") -> set[str]:
     return {name.partition(".")[0] for name in _names(store, ".held")}
+
+
+def has_claims(store: "Store") -> bool:
+    """Whether any claim is under way here, or ended with no verdict."""
+    return bool(_names(store, ".claim"))
 
 
 def abandoned(store: "Store", granted: set[str], now: datetime) -> set[str]:

@@ -30,6 +30,20 @@ def on_record(snapshot: Snapshot) -> tuple[Lease, ...]:
     return _decode(_read(snapshot, model.LIVE_FILE))
 
 
+def live(snapshot: Snapshot, now: datetime) -> list[Lease]:
+    return [lease for lease in on_record(snapshot) if lease.until > now]
+
+
+def granted_between(old: Snapshot, new: Snapshot) -> list[Lease]:
+    """The grants whose verdicts only `new` has, even those that have ended since."""
+    found = []
+    for name in new.names(model.VERDICTS):
+        if old.blob(path := f"{model.VERDICTS}/{name}") != new.blob(path):
+            added = model.decode_verdicts(_read(new, path).removeprefix(_read(old, path)))
+            found += [one for v in added for one in v.leases if one.nonce == v.nonce]
+    return found
+
+
 def verdict(snapshot: Snapshot, claim: Claim) -> Verdict | None:
     return model.decode_verdict(_read(snapshot, claim.verdict_path), claim.nonce)
 
@@ -71,10 +85,6 @@ def upkeep(store: "Store", tx: Transaction, now: datetime) -> None:
         if not (lease.task and lease.task.id in table.closing and table.is_closed(lease.task))
     ]
     table.save()
-    oldest = model.verdicts_of(now - VERDICT_MARGIN)
-    for name in tx.snapshot.names(model.VERDICTS):
-        if (path := f"{model.VERDICTS}/{name}") < oldest and tx.files:
-            tx.files[path] = None
 
 
 def upkeep_is_due(store: "Store") -> bool:
@@ -86,6 +96,12 @@ def upkeep_is_due(store: "Store") -> bool:
     return _maintained(store, table, eager=False) != table.leases
 
 
+def has_abandoned(store: "Store") -> bool:
+    """Whether the store has a grant to this clone that no caller here knows of."""
+    granted = {lease.nonce for lease in on_record(store.snapshot())}
+    return bool(grants.abandoned(store, granted, store.clock()))
+
+
 def observe(store: "Store", old: Snapshot, new: Snapshot) -> None:
     """Note the highest generation as the branch moves, and say if a rewind has undone a grant."""
     if all(old.blob(path) == new.blob(path) for path in (model.LIVE_FILE, model.GENERATION_FILE)):
@@ -93,6 +109,10 @@ def observe(store: "Store", old: Snapshot, new: Snapshot) -> None:
     current, now = on_record(new), store.clock()
     grants.note_generation(store, _Table(Transaction(new), now).generation)
     kept = {lease.nonce for lease in current}
+    for lease in grants.held(store) if grants.held_nonces(store) - kept else ():
+        rival = next((other for other in current if other.rivals(lease)), None)
+        if rival and lease.nonce not in kept and rival.nonce not in grants.held_nonces(store):
+            grants.note_rival(store, lease, rival)
     gone = [lease for lease in on_record(old) if lease.nonce not in kept and lease.until > now]
     if not gone or (old.commit and new.commit and store.descends(new.commit, old.commit)):
         return
@@ -161,6 +181,11 @@ class _Table:
             self.tx.files[model.LIVE_FILE] = lines or None
         if self.generation != generation:
             self.tx.files[model.GENERATION_FILE] = b"%d\n" % self.generation
+        oldest = model.verdicts_of(self.now - VERDICT_MARGIN)
+        # Old verdicts go with some other change: they are not worth a push of their own.
+        for name in self.tx.snapshot.names(model.VERDICTS) if self.tx.files else ():
+            if (path := f"{model.VERDICTS}/{name}") < oldest:
+                self.tx.files[path] = None
 
     def is_closed(self, task: Candidate) -> bool:
         """Whether a task is answered, cancelled or not in the store at all."""
@@ -181,20 +206,20 @@ class _Table:
             return Verdict(claim.nonce, "retired")
         if granted := [lease for lease in self.leases if lease.nonce == claim.nonce]:
             return Verdict(claim.nonce, None, tuple(granted))
-        live = [lease for lease in self.leases if lease.until > self.now]
+        current = [lease for lease in self.leases if lease.until > self.now]
         if claim.kind == "reserve":
-            for lease in live:
+            for lease in current:
                 if paths := lease.covering(claim.paths):
                     return Verdict(claim.nonce, "held", (replace(lease, paths=paths),))
-            return self._grant(claim, None, live)
-        holders = {lease.task.id: lease for lease in live if lease.task}
+            return self._grant(claim, None, current)
+        holders = {lease.task.id: lease for lease in current if lease.task}
         for task in claim.tasks:
             if task.id not in holders and not self.is_closed(task):
-                return self._grant(claim, task, live)
+                return self._grant(claim, task, current)
         rivals = tuple(holders[task.id] for task in claim.tasks if task.id in holders)
         return Verdict(claim.nonce, "held" if rivals else "closed", rivals[:1])
 
-    def _grant(self, claim: Claim, task: Candidate | None, live: list[Lease]) -> Verdict:
+    def _grant(self, claim: Claim, task: Candidate | None, current: list[Lease]) -> Verdict:
         lease = Lease(
             generation=max(self.generation, claim.seen) + 1,
             holder=claim.role,
@@ -206,9 +231,9 @@ class _Table:
             paths=() if task else claim.paths,
             reason=claim.reason,
         )
-        if _size([*live, lease]) > model.MAX_LIVE:
+        if _size([*current, lease]) > model.MAX_LIVE:
             return Verdict(claim.nonce, "full")
-        others = live if _size([*self.leases, lease]) > model.MAX_LIVE else self.leases
+        others = current if _size([*self.leases, lease]) > model.MAX_LIVE else self.leases
         self.leases = [other for other in others if not other.rivals(lease)] + [lease]
         self.generation = lease.generation
         self.tx.apply([OpenGate(frozenset(["leases"]))])

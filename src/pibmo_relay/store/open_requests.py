@@ -5,8 +5,8 @@ import sqlite3
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
-from pibmo_relay.model.message import Header, decode_header, format_date
-from pibmo_relay.model.requests import Standing, is_task, standings, urgency
+from pibmo_relay.model.message import Header, decode_header, format_date, urgency_of
+from pibmo_relay.model.requests import Standing, is_task, standings
 
 if TYPE_CHECKING:
     from pibmo_relay.store.queries import Queries
@@ -24,11 +24,6 @@ CREATE TRIGGER request_removed AFTER DELETE ON messages WHEN old.type = 'request
     DELETE FROM owed WHERE id = old.id;
     DELETE FROM taken WHERE id = old.id AND holder = ''; END;
 """
-
-# Whether the message `m` is a task that is no longer waiting for the member `f.owner`.
-TAKEN_BY_ANOTHER = (
-    "(m.type = 'request' AND EXISTS (SELECT 1 FROM taken WHERE id = m.id AND holder != f.owner))"
-)
 
 # Mail from another site may name its parent without knowing the thread, so both links count.
 _REQUESTS = """
@@ -57,13 +52,7 @@ def derive(db: sqlite3.Connection, changed: Iterable[str | None]) -> list[str]:
     db.executemany("DELETE FROM owed WHERE id = ?", [(s.request.id,) for s in found])
     db.executemany(
         "INSERT OR IGNORE INTO owed VALUES (?, ?, ?, ?, ?, ?)",
-        [
-            (request.id, one, request.sender, *order)
-            for standing in found
-            if standing.awaited and (request := standing.request)
-            for order in [(is_task(request), urgency(request), format_date(request.date))]
-            for one in standing.awaited
-        ],
+        [row for standing in found for row in _owed_rows(standing)],
     )
     db.executemany(
         "DELETE FROM taken WHERE id = ? AND holder = ''", [(s.request.id,) for s in tasks]
@@ -113,6 +102,12 @@ def open_tasks(
 
 def is_open(q: "Queries", message_id: str) -> bool:
     return q.db.execute("SELECT 1 FROM owed WHERE id = ?", [message_id]).fetchone() is not None
+
+
+def _owed_rows(found: Standing) -> list[tuple[object, ...]]:
+    request = found.request
+    order = (is_task(request), urgency_of(request.priority), format_date(request.date))
+    return [(request.id, one, request.sender, *order) for one in found.awaited]
 
 
 def _listed(q: "Queries", where: str, values: list[object], limit: int) -> tuple[list[Header], int]:
