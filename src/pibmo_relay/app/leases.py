@@ -281,8 +281,9 @@ class Leasing(Core):
             verdict = await replica.decide(claim, timeout)
             if verdict is None:
                 raise _no_verdict(None, kind)
-            if verdict.granted and kind in ("take", "reserve"):
-                grants.hold(store, verdict.leases[0])
+            # A session that renews a lease granted on another clone has taken over its upkeep.
+            for lease in verdict.leases if verdict.granted and kind != "release" else ():
+                grants.hold(store, lease)
             grants.forget(store, claim)
         if not verdict.granted:
             raise claims.refusal(claim, verdict)

@@ -10,6 +10,7 @@ from pibmo_relay.app.paths import repo_path
 from pibmo_relay.mailbox import workload
 from pibmo_relay.mailbox.activity import Event
 from pibmo_relay.mailbox.claims import reserved_by_others
+from pibmo_relay.mailbox.reminder import REMINDER_LINES, reminder
 from pibmo_relay.mailbox.views import Mailbox, Who
 from pibmo_relay.mailbox.workload import Awaited, Holding, TeamStatus, Workload
 from pibmo_relay.model.leases import Lease
@@ -24,6 +25,7 @@ __all__ = [
     "Presence",
     "TeamStatus",
     "Workload",
+    "open_work",
     "reserved",
     "team_status",
     "who",
@@ -57,6 +59,12 @@ def who(mailbox: Mailbox) -> Presence:
 
 def team_status(mailbox: Mailbox) -> TeamStatus:
     return mailbox.index.query(lambda q: workload.team_status(mailbox.store, q))
+
+
+def open_work(mailbox: Mailbox, role: str, command: str) -> str:
+    """What `role` owes, holds and awaits, fit for a prompt. `command` runs pibmo-relay there."""
+    work = mailbox.index.query(lambda q: workload.workload(mailbox.store, q, role, REMINDER_LINES))
+    return reminder(work, command)
 
 
 def reserved(

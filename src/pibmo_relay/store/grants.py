@@ -1,7 +1,8 @@
 """What this clone knows of its own claims, in `.git/relay/leases/`. None of it is pushed.
 
 `<nonce>.<deadline>.claim` is locked while its caller waits for the verdict. `<nonce>.held` says
-that the caller was told of the grant. `<role>.active` is touched when a holder does something.
+that the caller was told of the grant. `<role>.active` is touched when a holder does something,
+and holds the length in seconds of its shortest lease.
 """
 
 import os
@@ -39,7 +40,7 @@ def forget(store: "Store", claim: Claim) -> None:
 
 def hold(store: "Store", lease: Lease) -> None:
     write_atomically(_folder(store) / f"{lease.nonce}.held", encode_lines([lease.stored()]))
-    store.touch(f"leases/{lease.holder}.active")
+    _note_length(store, lease.holder)
 
 
 def drop(store: "Store", lease: Lease) -> bool:
@@ -50,6 +51,7 @@ def drop(store: "Store", lease: Lease) -> bool:
         return False
     for note in ("rival", "expired"):
         (_folder(store) / f"{lease.nonce}.{note}").unlink(missing_ok=True)
+    _note_length(store, lease.holder)
     return True
 
 
@@ -140,6 +142,13 @@ def parse_generation(text: str) -> int:
     """0 for anything that is not a generation with room above it."""
     number = int(text) if text.isascii() and text.isdecimal() and len(text) < 20 else 0
     return number if number <= MAX_GENERATION >> 1 else 0
+
+
+def _note_length(store: "Store", role: str) -> None:
+    shortest = min((lease.seconds for lease in held(store) if lease.holder == role), default="")
+    with suppress(OSError):  # Without it, the lease only lasts no longer than was asked.
+        write_atomically(_folder(store) / f"{role}.active", str(shortest).encode())
+        store.touch(f"leases/{role}.active")
 
 
 def _folder(store: "Store") -> Path:
