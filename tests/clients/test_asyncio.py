@@ -136,3 +136,15 @@ async def test_cancelling_the_task_that_holds_the_relay_ends_its_thread(team):
         await holding
     engine.join(60)
     assert not engine.is_alive()
+
+
+@under_asyncio
+async def test_watching_goes_on_after_a_timeout(team):
+    async with team.lead.open() as relay, relay.watch() as events:
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0):
+                await anext(events)
+        sent = await relay.send(to="analyst", subject="s", body="b")
+        async for event in events:
+            assert event.message.id == sent.id
+            break

@@ -121,3 +121,15 @@ def test_a_program_that_never_closes_its_relay_still_ends(team):
     )
     ran = run(sys.executable, "-c", program, team.lead.store)
     assert (ran.stdout.split(), ran.stderr) == (team.mail(), "")
+
+
+def test_watching_is_a_plain_loop_that_may_use_the_relay(team):
+    with opened(team.lead) as relay:
+        with relay.watch() as events:
+            first = relay.send(to="analyst", subject="First", body="b")
+            assert next(events).message.id == first.id
+            second = relay.send(to="analyst", subject="Second", body="b")
+            assert next(events).message.id == second.id
+        with pytest.raises(LookupError), relay.watch():
+            raise LookupError
+        assert relay.list("sent").total == 2

@@ -120,7 +120,7 @@ def test_only_the_mails_own_text_matches(lead, show):
         bug = past.ask(1, "lead", "backend", "バグ", "Straße йод", files={"trace.log": b""})
         past.mark(1, "backend", past.ask(2, "lead", "backend", "ハグ", "иод"))
     page = show(render(briefing_of(lead)))
-    for label in ("deliver", "read", "jan", "queued", "request", "waits", "typed", "bytes", "0000"):
+    for label in ("deliver", "read", "jan", "queued", "request", "waits", "typed", "save", "0000"):
         assert search(page, label) == requests(page) == []
     for own in ("バグ", "ﾊﾞｸﾞ", "strasse", "йод", "trace.log", bug.id[:8]):
         assert search(page, own) == requests(page) == ["バグ"]

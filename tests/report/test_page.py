@@ -188,7 +188,7 @@ def test_attachments_are_listed_and_never_shown(lead):
         files = {"<b>.log": b"contents" * 256, "empty": b""}
         past.send(1, "lead", "backend", "Logs", files=files)
     page = words(render(briefing_of(lead)))
-    assert "&lt;b&gt;.log 2.0 KiB empty 0 bytes" in page
+    assert "&lt;b&gt;.log 2 KB empty 0 B" in page
     assert "contents" not in page
 
 

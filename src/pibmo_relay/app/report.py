@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from pibmo_relay.mailbox.status import receipts, status
 from pibmo_relay.mailbox.views import Mailbox
+from pibmo_relay.mailbox.workload import last_active
 from pibmo_relay.store.held_back import held_back
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ def briefing(mailbox: Mailbox, since: datetime | None, now: datetime) -> "Briefi
         pending=state.pending,
         queued=state.queued,
         held_back=dict(held_back(mailbox.store)),
+        last_active=last_active,
         receipts=lambda q, message: receipts(mailbox, q, message).receipts,
     )
     return mailbox.index.query(lambda q: gather(q, clone, since, now))

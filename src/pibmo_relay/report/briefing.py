@@ -16,7 +16,7 @@ from pibmo_relay.model.requests import is_task
 from pibmo_relay.model.roster import Member, Roster
 from pibmo_relay.report.traffic import Traffic, traffic
 from pibmo_relay.store import overview
-from pibmo_relay.store.leases import on_record
+from pibmo_relay.store.leases import live
 from pibmo_relay.store.open_requests import is_open, open_tasks, standing
 from pibmo_relay.store.queries import Queries
 
@@ -44,7 +44,7 @@ class RecipientState(Protocol):
 
 @dataclass(frozen=True)
 class CloneView:
-    """What the index cannot tell: this clone's backlog, and how mail travels from it.
+    """What the index cannot tell: this clone's backlog, and what `status` says of the team.
 
     `fetched` is an age in seconds. `pending` counts all unpushed changes, and `queued` lists
     the newest messages among them. `held_back` has the host's reason for each change that it
@@ -56,6 +56,7 @@ class CloneView:
     pending: int
     queued: Sequence[Header]
     held_back: Mapping[str, str]
+    last_active: Callable[[Queries], Mapping[str, datetime]]
     receipts: Callable[[Queries, Header], Sequence[RecipientState]]
 
 
@@ -86,7 +87,7 @@ class Debtor:
 
 @dataclass(frozen=True)
 class MemberRow:
-    """A member. `active` is when it last sent or read anything."""
+    """A member. `active` is when it last did anything."""
 
     member: Member
     unread: int
@@ -144,7 +145,7 @@ class Briefing:
 
 def gather(q: Queries, clone: CloneView, since: datetime | None, now: datetime) -> Briefing:
     """Read the index. Times are shown in the zone of `now`."""
-    leases = [lease for lease in on_record(q.snapshot) if lease.until > now]
+    leases = live(q.snapshot, now)
     held = {one.task.id: one for one in leases if one.task and is_open(q, one.task.id)}
     state_of = partial(_message_state, q, clone, held)
     debts = overview.debts(q, {task: lease.holder for task, lease in held.items()})
@@ -170,7 +171,7 @@ def gather(q: Queries, clone: CloneView, since: datetime | None, now: datetime) 
         tasks_taken=len(held),
         reservations=[lease for lease in leases if lease.paths],
         unpushed=unpushed,
-        members=_members(q, debts, awaits),
+        members=_members(q, debts, awaits, clone.last_active(q)),
         traffic=traffic(q, since, now),
         excerpts=[*_excerpts(q, state_of, [*requests, *tasks, *unpushed], recent)],
         total=overview.count_between(q, None),
@@ -207,18 +208,19 @@ def _debtors(debts: list[overview.Debt]) -> list[Debtor]:
     ]
 
 
-def _members(q: Queries, debts: list[overview.Debt], awaits: Counter[str]) -> list[MemberRow]:
+def _members(
+    q: Queries, debts: list[overview.Debt], awaits: Counter[str], active: Mapping[str, datetime]
+) -> list[MemberRow]:
     owes: Counter[str] = Counter()
     for debt in debts:
         owes[debt.asked] += debt.requests
-    sent, read = overview.last_sent(q), q.last_read()
     return [
         MemberRow(
             member,
             unread=q.total(role, "inbox", unread=True),
             owes=owes[role],
             awaits=awaits[role],
-            active=max((dates[role] for dates in (sent, read) if role in dates), default=None),
+            active=active.get(role),
         )
         for role, member in q.snapshot.roster.members.items()
     ]

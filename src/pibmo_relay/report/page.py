@@ -11,12 +11,11 @@ from itertools import pairwise
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from jinja2.filters import do_filesizeformat
 from markupsafe import Markup
 
 from pibmo_relay.model.layout import is_peer
 from pibmo_relay.model.message import TYPES, Header
-from pibmo_relay.model.text import count, duration, inert, inert_block
+from pibmo_relay.model.text import byte_size, count, duration, inert, inert_block
 from pibmo_relay.model.threads import thread_order
 from pibmo_relay.report.briefing import Briefing, Excerpt
 from pibmo_relay.report.markdown import to_html
@@ -115,7 +114,7 @@ def _environment(briefing: Briefing) -> Environment:
         "names": _names,
         "number": "{:,}".format,
         "sites": sites,
-        "size": lambda size: do_filesizeformat(size, binary=True).replace("Byte", "byte"),
+        "size": byte_size,
         "urgency": urgency,
     }
     environment.filters.update(filters)
