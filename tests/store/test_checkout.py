@@ -269,12 +269,15 @@ def test_a_sparse_checkout_of_the_first_release_becomes_whole(team):
     first = lead.send()
     lead.git("sparse-checkout", "set", "--cone", "--sparse-index", "volumes/0001")
     (lead.store / ".git/relay/cone").write_text("volumes/0001")
+    lead.git("update-ref", "refs/relay/shortcuts/old", "HEAD^{tree}")
+    lead.git("pack-refs", "--all")
 
     lead.send()
 
     assert (lead.store / f"mail/{first.id}.md").exists()
     assert is_current(lead)
     assert "sparse" not in lead.git("status")
+    assert "shortcuts" not in lead.git("for-each-ref")
 
 
 def test_a_large_store_that_is_not_bound_names_the_remedy(team, monkeypatch):

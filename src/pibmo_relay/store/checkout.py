@@ -168,6 +168,8 @@ def _end_sparse_checkout(store: Store) -> None:
         for key in ("core.sparseCheckout", "index.sparse"):
             run_git(store.path, "config", "--worktree", key, "false")
         (store.git_dir / "index").unlink(missing_ok=True)
+        for name in store.refs_under("refs/relay/shortcuts"):  # It kept these for the rest.
+            refs.move_ref(store.repo, name, None, store.ref(name))
         cone.unlink()
 
 

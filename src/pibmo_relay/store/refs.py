@@ -20,8 +20,6 @@ BASE = "refs/relay/base"
 SEEN_HEAD = "refs/relay/head"
 # Each fetch writes under a new name here, so a dead or lingering one locks nobody out.
 FETCHES = "refs/relay/fetches"
-# Trees that a fetch need not look into, each named by its id. See `shortcuts`.
-SHORTCUTS = "refs/relay/shortcuts"
 # Commits kept for people to recover things from. They are never pushed.
 CONFLICTS = "refs/relay/conflicts"
 SET_ASIDE = "refs/relay/set-aside"
@@ -58,11 +56,11 @@ def move_ref(repo: pygit2.Repository, name: str, new: Oid | None, old: Oid | Non
             waited = time.time() - started
             if "lock" not in str(error) or waited > 2 * _LOCK_IS_STALE_AFTER:
                 raise
-        clear_stale_lock(repo, name, waited)
+        _clear_stale_lock(repo, name, waited)
         time.sleep(0.01)
 
 
-def clear_stale_lock(repo: pygit2.Repository, name: str, waited: float = 0) -> None:
+def _clear_stale_lock(repo: pygit2.Repository, name: str, waited: float) -> None:
     """Remove the lock file of `name` if it is old, or we have `waited` long for it."""
     lock = Path(repo.path, f"{name}.lock")
     with suppress(FileNotFoundError):
