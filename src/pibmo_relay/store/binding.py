@@ -4,7 +4,7 @@ It changes where entries are and never what they say, so it is in no queue. Whoe
 works it out afresh, and two clones that do so at once cannot clash.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
@@ -68,16 +68,11 @@ def is_due(snapshot: Snapshot) -> bool:
 
 
 def bind_new(tx: Transaction) -> None:
-    """Bind the older volumes that `tx` itself fills, which is cheaper than writing them loose."""
-    size = tx.snapshot.objects.volume_size
-    if len(tx.added) < size or not tx.allows_format_4:
+    """Bind what a large `tx` adds to older volumes, which is cheaper than writing it loose."""
+    if len(tx.added) < tx.snapshot.objects.volume_size or not tx.allows_format_4:
         return
-    filled = Counter(tx.added.values())
-    paths: dict[int, list[str]] = {
-        volume: []
-        for volume in filled
-        if filled[volume] >= size and volume <= tx.newest_volume - LOOSE_VOLUMES
-    }
+    older = (v for v in set(tx.added.values()) if v <= tx.newest_volume - LOOSE_VOLUMES)
+    paths: dict[int, list[str]] = {volume: [] for volume in older}
     for path in tx.files:
         if (entry := parse_path(path)) and entry.volume in paths and path == entry.path:
             paths[entry.volume].append(path)

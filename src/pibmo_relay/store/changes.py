@@ -111,7 +111,7 @@ def unpushed(local: Snapshot, tip: Snapshot, base: Snapshot, fork: Snapshot) -> 
     """
     adds: list[Add] = []
     repairs: list[Change] = []
-    for entry, old, new in differences(tip, local, removals=False):
+    for entry, old, new in differences(tip, local, removals=False, implied=False):
         assert new is not None
         before = old if base.tree == tip.tree else base.content(entry)
         if old is None or before is None:

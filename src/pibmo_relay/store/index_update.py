@@ -74,11 +74,6 @@ def advance(
         holders = [(one.task.id, one.holder) for one in leases.on_record(new) if one.task]
         tasks += open_requests.mirror_holders(db, holders)
     update.derive_boxes(tasks)
-    db.execute("DELETE FROM boxes WHERE folder = 'waiting'")
-    db.execute(
-        "INSERT OR IGNORE INTO boxes SELECT n, asker, 'waiting', 1, m.date, 0, NULL "
-        "FROM owed CROSS JOIN messages m USING (id)"
-    )
     db.execute("UPDATE state SET tree = ?", [str(new.tree)])
 
 

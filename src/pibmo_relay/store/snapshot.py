@@ -30,6 +30,14 @@ def load_message(objects: Objects, content: bytes | Oid, message_id: str) -> Mes
     return message
 
 
+def sound_message(objects: Objects, content: bytes | Oid | None, message_id: str) -> Message | None:
+    """As `load_message`, with None for a file that is missing or malformed."""
+    try:
+        return None if content is None else load_message(objects, content, message_id)
+    except ValueError:
+        return None
+
+
 def holds_pointer(objects: Objects, content: bytes | Oid, message_id: str) -> bool:
     """Whether a file is a well-formed pointer to that message."""
     try:
@@ -209,10 +217,7 @@ class Snapshot:
     def message(self, volume: int, message_id: str) -> Message | None:
         """A message, unless it is missing or malformed."""
         content = self.content(Entry("message", volume, message_id))
-        try:
-            return None if content is None else load_message(self.objects, content, message_id)
-        except ValueError:
-            return None
+        return sound_message(self.objects, content, message_id)
 
     def attachments(self, volume: int, message_id: str) -> list[Entry]:
         """The attachments that are here for a message, whatever its header lists."""

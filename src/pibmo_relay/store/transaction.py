@@ -27,7 +27,7 @@ from pibmo_relay.store.changes import Add, Change, Drop, MergeRoster, OpenGate, 
 from pibmo_relay.store.commits import write_commit
 from pibmo_relay.store.differences import same
 from pibmo_relay.store.objects import Oid, blob_id
-from pibmo_relay.store.snapshot import Snapshot, holds_pointer, load_message
+from pibmo_relay.store.snapshot import Snapshot, holds_pointer, sound_message
 
 
 class Transaction:
@@ -42,13 +42,12 @@ class Transaction:
         self.files: dict[str, bytes | Oid | None] = {}
         self.asked: list[Change] = []
         self.applied: list[Change] = []
+        self.added: dict[str, int] = {}
         self.conflicts: list[Add] = []
         self.roster_clashes: list[str] = []
         self._roster: Roster | None = None
         self._features = snapshot.features
         self._offered: dict[tuple[str, str], bytes | Oid] = {}
-        self.added: dict[str, int] = {}
-        self._messages: dict[str, Message] = {}
         self._stamps: dict[tuple[str, str, str], str] = {}
         self._newest = 0
         self._filling: tuple[int, int] | None = None
@@ -222,15 +221,13 @@ class Transaction:
             gates.append(held)
         if gates:
             return gate.gated_version(frozenset().union(*gates))
-        in_volumes = self.newest_volume > 0
-        if in_volumes or last == layout.VOLUMES_VERSION:
+        if self.newest_volume or last == layout.VOLUMES_VERSION:
             return layout.VOLUMES_VERSION
         return layout.FLAT_VERSION
 
     def _replay_message(self, add: Add) -> None:
-        try:
-            message = load_message(self.snapshot.objects, add.content, add.entry.id)
-        except ValueError:
+        message = sound_message(self.snapshot.objects, add.content, add.entry.id)
+        if message is None:
             return
         found = self._find(add)
         attached = self._attached(message, add.entry.volume)
@@ -242,11 +239,11 @@ class Transaction:
         stored = self._put_message(add, message, found)
         # A keyed broadcast is one message, though two clones knew different rosters.
         to = stored.to if layout.is_random(message.id) else message.to
-        if replace(stored, date=message.date, to=to, expects=message.expects) != message:
-            self.conflicts.append(add)
-        elif found is None:
+        if found is None:
             for file in attached:
                 self._add_beside_message(file)
+        elif replace(stored, date=message.date, to=to, expects=message.expects) != message:
+            self.conflicts.append(add)
 
     def _attached(self, message: Header, volume: int) -> list[Add]:
         """Those of a message's attachments that came with it or are here, at the right size."""
@@ -264,22 +261,19 @@ class Transaction:
             self._edit(add, add.entry.path, add.content, message.sender)
             self.added[message.id] = volume
             self._newest = max(self._newest, volume)
-            self._messages[message.id] = message
-        elif message.id in self._messages:
-            return self._messages[message.id]
         else:
             entry = add.entry._replace(volume=found)
-            stored = self.snapshot.content(entry)
+            stored = self._content(entry)
             assert stored is not None
-            try:
-                message = load_message(self.snapshot.objects, stored, message.id)
-            except ValueError:
+            if sound := sound_message(self.snapshot.objects, stored, message.id):
+                message = sound
+            else:
                 self._edit(Restore(entry, blob_id(stored), add.content), entry.path, add.content)
         pointer = encode_pointer(message)
         for entry in pointers(message, volume):
             if found is None:
                 self.files[entry.path] = pointer
-            elif not self._has(entry):
+            elif self._content(entry) is None:
                 self._edit(Add(entry, pointer), entry.path, pointer, message.sender)
         return message
 
@@ -289,7 +283,7 @@ class Transaction:
             return
         # The same keyed message can be in different volumes on different clones.
         entry = add.entry._replace(volume=volume)
-        if self._has(entry) or not self._is_sound(add, volume):
+        if self._content(entry) is not None or not self._is_sound(add, volume):
             return
         if entry.kind == "marker":
             if (self._earliest(entry) or "~") <= entry.stamp:
@@ -339,9 +333,8 @@ class Transaction:
     def _is_sound(self, add: Add, volume: int) -> bool:
         objects = self.snapshot.objects
         if add.entry.kind == "attachment":
-            message = self._messages.get(add.entry.id) or self.snapshot.message(
-                volume, add.entry.id
-            )
+            content = self._content(Entry("message", volume, add.entry.id))
+            message = sound_message(objects, content, add.entry.id)
             listed = message.attachments[int(add.entry.name) :] if message else ()
             return bool(listed) and listed[0].size == objects.size(add.content)
         if isinstance(add.content, bytes):
@@ -360,9 +353,9 @@ class Transaction:
     def _exists(self, path: str) -> bool:
         return (self.files[path] if path in self.files else self.snapshot.blob(path)) is not None
 
-    def _has(self, entry: Entry) -> bool:
+    def _content(self, entry: Entry) -> bytes | Oid | None:
         path = entry.path
-        return self.files[path] is not None if path in self.files else self.snapshot.has(entry)
+        return self.files[path] if path in self.files else self.snapshot.content(entry)
 
     def _next_volume(self) -> int:
         if self._filling is None:
