@@ -7,11 +7,13 @@ def test_the_demo_delivers_everything_and_its_commands_work(tmp_path):
     shown = cli("demo", "--dir", tmp_path / "a demo", "--messages", "2").stdout
 
     files = git(tmp_path / "a demo" / "remote.git", "ls-tree", "--name-only", "main:mail")
-    assert len(files.split()) == 16
+    assert len(files.split()) == 16 + 5 + 5
+    assert shown.count(' took "Mend') == 5
     commands = shown.partition("Carry on by hand:")[2].strip().splitlines()
-    _, read, found = (run(*shlex.split(command)).stdout for command in commands)
+    _, read, found, team = (run(*shlex.split(command)).stdout for command in commands)
     assert "Are you there?" in read
     assert "the parser" in found
+    assert team.startswith("free: 0 tasks")
 
 
 def test_the_demo_leaves_a_folder_in_use_alone(tmp_path):

@@ -1,4 +1,4 @@
-"""Renewing an agent's leases from its hooks. Every hook loads this, so it imports next to nothing."""
+"""Renewing an agent's leases from its hooks. Every hook loads this, so it imports very little."""
 
 import os
 import time

@@ -25,7 +25,7 @@ def demo(
     ] = 5,
 ) -> None:
     """Watch a scratch team mail itself at once and lose nothing."""
-    from pibmo_relay.app.demo import ROLES, check, converse, set_up
+    from pibmo_relay.app.demo import ROLES, check, converse, drain, set_up
 
     session = current(ctx)
     root = folder.absolute() if folder else Path(tempfile.mkdtemp(prefix="pibmo-relay-demo-"))
@@ -42,8 +42,17 @@ def demo(
     sent = run_until_signalled(lambda: converse(root, messages, session.notice))
     took = time.monotonic() - started
     say(f"They sent {count(len(sent), 'request')} and replies, all at once, in {took:.1f} s.")
+    say("The lead posts tasks to @workers, who all reach for them at once:")
+    sent += run_until_signalled(
+        lambda: drain(
+            root,
+            session.notice,
+            lambda task: say(f'  {task.lease.holder:8} took "{task.message.subject}"'),
+        )
+    )
+    say("Each task had exactly one taker, and is answered.")
     check(root, sent)
-    say("A fresh plain `git clone` holds each of them once, with all its pointers.")
+    say("A fresh plain `git clone` holds every message once, with all its pointers.")
 
     program = "pibmo-relay" if sys.argv[0].endswith("__main__.py") else sys.argv[0]
 
@@ -54,6 +63,7 @@ def demo(
         f"{as_member('lead')} send --to analyst --subject Hello --body 'Are you there?'",
         f"{as_member('analyst')} read --all",
         f"{as_member('reviewer')} search parser --limit 3",
+        f"{as_member('lead')} status --team",
     ]
     session.confirm(
         {"folder": str(root), "messages": len(sent), "seconds": took, "commands": commands},

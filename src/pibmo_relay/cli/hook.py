@@ -10,7 +10,7 @@ from pibmo_relay.cli.session import current
 def hook(
     ctx: typer.Context,
     event: Annotated[
-        Literal["start", "prompt", "tool", "stop", "idle"] | None,
+        Literal["start", "prompt", "tool", "stop", "edit", "idle"] | None,
         typer.Argument(help="By default, the event that the JSON on stdin names."),
     ] = None,
     codex: Annotated[bool, typer.Option("--codex", help="For idle: wake Codex.")] = False,

@@ -19,18 +19,10 @@ _PATCHED = r"(?m)^[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+?)[ \t
 _FIELDS = ("file_path", "notebook_path")
 
 
-def answer(payload: dict[str, object], reason: str) -> dict[str, object]:
-    """A refusal in the form of the host that sent `payload`."""
-    if payload.get("hook_event_name") == "BeforeTool":
-        return {"decision": "deny", "reason": reason}
-    decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
-    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
-
-
 def refusal(
     payload: dict[str, object], session: AgentSession, folder: str, role: str | None
 ) -> str:
-    """Why the edit must not be made, or "" if it may be."""
+    """The answer that stops the host that sent `payload`, or "" if the edit may be made."""
     edited = _edited(payload.get("tool_input"))
     held = [one for one in _reservations(session, role) if one[0] > time.time()] if edited else []
     for typed in edited if held else ():
@@ -40,8 +32,15 @@ def refusal(
             continue
         for _, reserved, reason in held:
             if overlap(reserved, path):
-                return reason
+                return json.dumps(_denial(payload, reason))
     return ""
+
+
+def _denial(payload: dict[str, object], reason: str) -> dict[str, object]:
+    if payload.get("hook_event_name") == "BeforeTool":
+        return {"decision": "deny", "reason": reason}
+    decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
+    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
 
 
 def _edited(tool_input: object) -> list[str]:

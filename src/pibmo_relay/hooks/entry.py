@@ -1,7 +1,7 @@
 """`pibmo-relay hook`: one event in, at most one answer out, and no failure whatever happens.
 
 This runs after every tool call. While nothing has changed it loads no more than this module,
-`state` and `app.polling`, which keep to the cheapest parts of the standard library.
+`state`, `app.polling` and `app.renewal`, which keep to the cheapest parts of the standard library.
 """
 
 import json
@@ -11,6 +11,7 @@ import signal
 import sys
 
 from pibmo_relay.app import polling
+from pibmo_relay.app.renewal import keep_leases
 from pibmo_relay.hooks.state import AgentSession
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.text import inert
@@ -21,6 +22,7 @@ EVENTS = {
     "prompt": ("UserPromptSubmit", "BeforeAgent"),
     "tool": ("PostToolUse", "AfterTool"),
     "stop": ("Stop", "AfterAgent"),
+    "edit": ("PreToolUse", "BeforeTool"),
 }
 USAGE = f"usage: pibmo-relay hook [{'|'.join(EVENTS)}|idle] [--store DIR] [--role ROLE] [--codex]"
 
@@ -77,15 +79,22 @@ def run(
         if event == "idle":
             signal.alarm(0)
             return _wake(session, role, payload, host)
+        if event == "edit":
+            from pibmo_relay.hooks.edit import refusal
+
+            _print(refusal(payload, session, folder, role))
+            return 0
         # A subagent would use up the announcement, and its parent would never hear of the mail.
         if not (event == "tool" and payload.get("agent_id")):
             _check(event, payload, session, folder, role)
+        if session.role:
+            keep_leases(session.store, session.role)
     except (_OutOfTime, Exception) as error:  # noqa: BLE001 - no fault may reach the agent's loop
         signal.alarm(0)
         # With nowhere to remember having said it, a problem is not said after each tool call.
         if event == "idle" and host == "codex":
             _answer("stop", payload, "", [_describe(error)])
-        elif event not in ("tool", "idle"):
+        elif event not in ("tool", "idle", "edit"):
             _answer(event or "start", payload, "", [_describe(error)])
     finally:
         signal.alarm(0)
@@ -185,10 +194,13 @@ def _answer(event: str, payload: dict[str, object], text: str, problems: list[st
         answer["hookSpecificOutput"] = {"hookEventName": name, "additionalContext": context}
     elif text:
         answer |= {"decision": "block", "reason": text}
-    output = json.dumps(answer) if name else context
+    _print(json.dumps(answer) if name else context)
+
+
+def _print(output: str) -> None:
     # Past sys.stdout, whose last flush would turn a closed pipe into an exit code.
     try:  # noqa: SIM105 - contextlib is slow to import
-        os.write(1, output.encode(errors="replace") + b"\n")
+        os.write(1, output.encode(errors="replace") + b"\n" if output else b"")
     except OSError:
         pass
 

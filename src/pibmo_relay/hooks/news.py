@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pibmo_relay.app import polling
 from pibmo_relay.app.offline import Mailbox, state_lock, view_offline
+from pibmo_relay.app.work_views import open_work
 from pibmo_relay.hooks.state import AgentSession
 from pibmo_relay.model.banner import BANNER_LINES, banner
 from pibmo_relay.model.errors import MAYBE_STALE, RelayError
@@ -54,7 +55,12 @@ def look(event: str, session: AgentSession, role: str | None, continuing: bool) 
     text, notices, problems, needs_fetch = "", list[str](), list[str](), False
     try:
         text = view_offline(
-            session.store, role, lambda m: _unheard(event, session, m, continuing), notices.append
+            session.store,
+            role,
+            lambda mailbox: _unheard(event, session, mailbox, continuing),
+            notices.append,
+            # At a stop, notices reach the user and not the agent.
+            heard=event != "stop",
         )
     except RelayError as error:
         problems.append(f"Mail was not checked. {error}")
@@ -66,7 +72,7 @@ def look(event: str, session: AgentSession, role: str | None, continuing: bool) 
 
 def _unheard(event: str, session: AgentSession, mailbox: Mailbox, continuing: bool) -> str:
     session.has_remote = mailbox.store.has_remote()
-    role = mailbox.role(mailbox.store.snapshot().roster)
+    session.role = role = mailbox.role(mailbox.store.snapshot().roster)
     command = os.environ.get("RELAY_COMMAND", "pibmo-relay")
     unread = {item.message.id: item.message for item in mailbox.unread(limit=None).listing.messages}
     if event != "stop":
@@ -77,7 +83,10 @@ def _unheard(event: str, session: AgentSession, mailbox: Mailbox, continuing: bo
         text = banner(role, new, len(new), command)
         if new and (earlier := len(unread) - len(new)):
             text += f"\nAlso unread: {count(earlier, 'earlier message')}."
-        return text
+        work = open_work(mailbox, role, command) if event == "start" else ""
+        return "\n".join(filter(None, (text, work)))
+    # Two polite agents would otherwise wake each other for ever.
+    unread = {key: message for key, message in unread.items() if message.type != "ack"}
     if continuing or unread.keys() <= session.nudged:
         return ""
     session.nudged = set(unread)

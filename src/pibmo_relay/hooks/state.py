@@ -13,7 +13,8 @@ from pibmo_relay.app.polling import state_path, write_atomically
 class AgentSession:
     """What one agent session has been told.
 
-    `commit` is the local ref as last examined, and `folder` is where the session began.
+    `commit` is the local ref as last examined, and `folder` is where the session began, and `role`
+    is the member that it was found to be.
     `announced` and `nudged` are the unread ids shown in a banner and counted at a stop.
     """
 
@@ -31,13 +32,15 @@ class AgentSession:
         """The first line is small and enough to tell that nothing changed. The second has ids."""
         try:
             with open(self.path, "rb") as file:
-                commit, has_remote, folder, problems = json.loads(file.readline())
+                commit, has_remote, folder, role, problems = json.loads(file.readline())
                 announced, nudged = json.loads(file.readline()) if whole else ([], [])
         except (OSError, ValueError, TypeError):
-            commit, has_remote, folder, problems, announced, nudged = None, False, "", [], [], []
+            commit, has_remote, folder, role = None, False, "", ""
+            problems, announced, nudged = [], [], []
         self.commit: str | None = commit
         self.has_remote: bool = has_remote
         self.folder: str = folder
+        self.role: str = role
         self.problems: list[str] = problems
         self.announced: set[str] = set(announced)
         self.nudged: set[str] = set(nudged)
@@ -45,7 +48,7 @@ class AgentSession:
     def save(self) -> None:
         """Hold the session's lock for this."""
         lines = (
-            [self.commit, self.has_remote, self.folder, self.problems],
+            [self.commit, self.has_remote, self.folder, self.role, self.problems],
             [[*self.announced], [*self.nudged]],
         )
         write_atomically(self.path, "\n".join(map(json.dumps, lines)).encode())
