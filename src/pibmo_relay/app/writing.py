@@ -8,16 +8,19 @@ from typing import TypedDict, Unpack
 import trio
 
 from pibmo_relay.app.core import Core, use_case
-from pibmo_relay.mailbox.addressed import addressed, remember
+from pibmo_relay.mailbox.addressed import Addressed, addressed, remember
 from pibmo_relay.mailbox.requests import find_parent, reply_notices, to_cancel
 from pibmo_relay.mailbox.results import Changed, Sent, Written
 from pibmo_relay.mailbox.views import Located
 from pibmo_relay.mailbox.workload import lost_leases
 from pibmo_relay.model.compose import Attach, Draft
 from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.layout import is_random
 from pibmo_relay.model.message import Header, Message
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.store.adopt import check_branch
+from pibmo_relay.store.bundles import key_of
+from pibmo_relay.store.changes import Add, Change
 from pibmo_relay.store.grants import held_nonces
 from pibmo_relay.store.queries import Queries
 from pibmo_relay.store.selections import finished
@@ -100,16 +103,19 @@ class Writing(Core):
 
     @use_case
     async def send_batch(
-        self, drafts: Sequence[Draft] | Mapping[int, Draft], *, queue: bool = False
+        self,
+        drafts: Iterable[Draft | tuple[int, Draft]] | Mapping[int, Draft],
+        *,
+        queue: bool = False,
     ) -> Changed:
-        """Send all of `drafts` in one commit, or none. An error gives the bad one's number."""
-        pairs = drafts.items() if isinstance(drafts, Mapping) else enumerate(drafts, 1)
-        numbered = {number: await _loaded(draft) for number, draft in pairs}
-        if any(draft.names_group for draft in numbered.values()):
-            await self._fetch_roster(queue)
-        messages, delivery = await self._write(lambda tx: self._writer.batch(tx, numbered), queue)
-        await self._follow_up(messages, delivery)
-        return Changed(*delivery, [message.id for message in messages])
+        """Send all of `drafts` in one commit, or none. An error gives the bad one's number.
+
+        Given an iterator, this keeps no draft in memory during the push.
+        """
+        ids, mail, keyed = await self._commit_batch(drafts, queue)
+        delivery = await self._deliver_batch(set(ids), keyed, queue)
+        await self._follow_up(mail, delivery)
+        return Changed(*delivery, ids)
 
     @use_case
     async def archive(self, message_ids: str | Sequence[str], *, queue: bool = False) -> Changed:
@@ -173,6 +179,35 @@ class Writing(Core):
         _, delivery = await self._write(plan, queue)
         return Written(*delivery)
 
+    async def _commit_batch(
+        self, drafts: Iterable[Draft | tuple[int, Draft]] | Mapping[int, Draft], queue: bool
+    ) -> tuple[list[str], list[Addressed], list[Change]]:
+        """Of a large batch, only what this returns outlives the commit."""
+        numbered: dict[int, Draft] = {}
+        for place, item in enumerate(drafts.items() if isinstance(drafts, Mapping) else drafts, 1):
+            number, draft = (place, item) if isinstance(item, Draft) else item
+            numbered[number] = await _loaded(draft)
+        if any(draft.names_group for draft in numbered.values()):
+            await self._fetch_roster(queue)
+        messages, owed = await self._knowing_the_latest(
+            lambda: self.replica.commit(lambda tx: self._writer.batch(tx, numbered)), offline=queue
+        )
+        keyed = [change for change in owed if not _is_unkeyed(change)]
+        return [message.id for message in messages], addressed(messages), keyed
+
+    async def _deliver_batch(self, ids: set[str], keyed: list[Change], queue: bool) -> Delivery:
+        """The queue has its own copy of each message, which stands in for those with no key."""
+        try:
+            queued = (
+                await self.replica.call(self.replica.store.queued)
+                if self.replica.has_remote()
+                else []
+            )
+        except RelayError as error:
+            return Delivery("queued", error.message)
+        unkeyed = [change for change in queued if key_of(change) in ids and _is_unkeyed(change)]
+        return await self.replica.deliver(keyed + unkeyed, offline=queue)
+
     async def _archive(self, found: Sequence[Located], queue: bool) -> Changed:
         _, delivery = await self._write(
             lambda tx: self._writer.mark(tx, found, ("read", "archived")), queue
@@ -190,19 +225,20 @@ class Writing(Core):
 
     async def _send(self, plan: Plan[Message], queue: bool, *, broadcast: bool = False) -> Sent:
         message, delivery = await self._write(plan, queue)
-        await self._follow_up([message], delivery, broadcast=broadcast)
+        await self._follow_up(addressed([message], broadcast=broadcast), delivery)
         if held_nonces(store := self.replica.store):
             await self._tell(lambda q: lost_leases(store, q, message.sender))
         return Sent(*delivery, message)
 
-    async def _follow_up(
-        self, messages: Sequence[Header], delivery: Delivery, *, broadcast: bool = False
-    ) -> None:
-        mail = addressed(messages, broadcast=broadcast)
+    async def _follow_up(self, mail: Sequence[Addressed], delivery: Delivery) -> None:
         if delivery.state == "queued":
             remember(self._mailbox, mail)
-        elif delivery.state == "pushed" or broadcast:
+        elif delivery.state == "pushed" or any(one.broadcast for one in mail):
             await self._review(mail)
+
+
+def _is_unkeyed(change: Change) -> bool:
+    return isinstance(change, Add) and is_random(change.entry.id)
 
 
 async def _loaded(draft: Draft) -> Draft:

@@ -1,6 +1,8 @@
 """The JSON Lines file of `send --batch`."""
 
 import json
+import sys
+from collections import deque
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -13,13 +15,16 @@ MAX_BYTES = 128 << 20
 _KEYS = ("from", "to", "cc", "subject", "body", "type", "priority", "key", "any")
 
 
-def read_batch(file: IO[bytes], *, allow_secret: bool = False) -> dict[int, Draft]:
-    """The drafts by line number, passing over blank lines. Raises RelayError, naming the line."""
-    drafts = {}
+def read_batch(file: IO[bytes], *, allow_secret: bool = False) -> Iterator[tuple[int, Draft]]:
+    """Each draft with its line number. It reads the whole file now, and keeps none that it gave.
+
+    Raises RelayError, naming the line.
+    """
+    drafts: deque[tuple[int, Draft]] = deque()
     for number, line in enumerate(_lines(file), 1):
         try:
             if text := line.decode("utf-8-sig").strip():
-                drafts[number] = _draft(json.loads(text), allow_secret)
+                drafts.append((number, _draft(json.loads(text), allow_secret)))
         except UnicodeDecodeError:
             raise line_error(number, "not UTF-8 text. Save the file as UTF-8.") from None
         except json.JSONDecodeError as error:
@@ -29,7 +34,7 @@ def read_batch(file: IO[bytes], *, allow_secret: bool = False) -> dict[int, Draf
             raise line_error(number, str(error)) from None
     if not drafts:
         raise RelayError("bad_batch", "The batch holds no messages.")
-    return drafts
+    return (drafts.popleft() for _ in range(len(drafts)))
 
 
 def line_error(number: int, cause: str, code: str = "bad_batch") -> RelayError:
@@ -63,5 +68,9 @@ def _draft(value: object, allow_secret: bool) -> Draft:
             raise ValueError("'any' must be true or false.")
         if key != "any" and not all(isinstance(part, str) for part in parts):
             raise ValueError(f"{key!r} must be text.")
-        fields["sender" if key == "from" else key] = item
+        if key in ("to", "cc"):
+            item = ",".join(parts)
+        # Names repeat on most lines, so one copy of each serves them all.
+        shared = key in ("from", "to", "cc", "type", "priority")
+        fields["sender" if key == "from" else key] = sys.intern(item) if shared else item
     return Draft(**fields, allow_secret=allow_secret)
