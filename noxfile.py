@@ -14,6 +14,11 @@ nox.options.error_on_missing_interpreters = True
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 SGIT = ("sgit-ai==0.26.0", "sgraph-ai-app-send==0.34.0")
+AGENTS = (
+    "@anthropic-ai/claude-code@2.1.358",
+    "@openai/codex@0.177.4",
+    "@google/gemini-cli@0.72.0",
+)
 # The same wherever it runs, with every fault, for about a minute.
 SEEDED_RUN = ("--seed=1", "--operations=1000")
 
@@ -83,6 +88,16 @@ def shell(session: nox.Session) -> None:
     session.run("pytest", "-m", "shell", "tests/install", *session.posargs)
 
 
+@nox.session
+def agents(session: nox.Session) -> None:
+    """The real Claude Code, Codex and Gemini CLI, with a stand-in model. Needs npm and tmux."""
+    install(session, "test")
+    folder = session.cache_dir.absolute() / "agents"
+    session.run("npm", "install", "--prefix", str(folder), *AGENTS, external=True, silent=True)
+    path = os.pathsep.join([str(folder / "node_modules" / ".bin"), os.environ["PATH"]])
+    pytest_offline(session, "-m", "agents", "tests/install", env={"PATH": path})
+
+
 @nox.session(python="3.12")
 def interop(session: nox.Session) -> None:
     """Vaults and lanes against the real sgit and its server."""
@@ -111,6 +126,6 @@ def package(session: nox.Session) -> None:
             session.run(*lead, "report", "--out", "demo/report.html", "--quiet")
             serve = [Path(session.bin, lead[0]), *lead[1:], "mcp"]
             served = subprocess.run(serve, input="", capture_output=True, text=True)
-            if served.returncode != (not extras) or ("[mcp]" in served.stderr) == bool(extras):
+            if served.returncode != (not extras) or ("extra" in served.stderr) == bool(extras):
                 session.error(f"`mcp` exited {served.returncode}: {served.stderr}")
             shutil.rmtree("demo")

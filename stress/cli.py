@@ -38,7 +38,7 @@ def one_run(
     ] = 0.25,
     agents: Annotated[int, Option(min=0, help="Members who use MCP and hooks.")] = 1,
     backlog: Annotated[int, Option(min=0, help="Messages at the start.")] = 100,
-    leases: Annotated[float, Option(min=0, max=1, help="The share on tasks and paths.")] = 0,
+    leases: Annotated[float, Option(min=0, max=1, help="The share on tasks and paths.")] = 0.2,
     volume: Annotated[int, Option(min=1, help="Messages in a volume.")] = 25,
     faults: Annotated[str, Option(help=f"all, none, or some of: {', '.join(FAULTS)}.")] = "all",
     chart: Annotated[Path | None, Option(help="Draw latency over time, as .png or .svg.")] = None,
@@ -62,7 +62,7 @@ def one_run(
         leases=leases,
         backlog=backlog,
         volume=volume,
-        faults=choose_faults(faults, transport),
+        faults=choose_faults(faults, transport, members),
     )
     say(f"Seed {plan.seed}: {members} members, {topology}, {transport}, {len(plan.faults)} faults")
     _warn_of_missing_faults(faults)

@@ -23,17 +23,19 @@ def plan_for(seed: int, operations: int, transports: Sequence[Transport]) -> Pla
     """The seed alone picks the team, so a soak can be split between machines or sittings."""
     rng, transport = random.Random(f"{seed}/soak"), transports[seed % len(transports)]
     volume, backlog = rng.choice(_STORES)
+    members = rng.choice((3, 4, 6, 8))
     return Plan(
         seed=seed,
-        members=rng.choice((3, 4, 6, 8)),
+        members=members,
         operations=operations,
         topology=_TOPOLOGIES[seed % len(_TOPOLOGIES)],
         transport=transport,
         delay=0 if transport is Transport.PATH else rng.choice((0, 0, 10)),
         agents=rng.choice((0, 1, 2)),
+        leases=rng.choice((0, 0.2, 0.5)),
         backlog=backlog,
         volume=volume,
-        faults=choose_faults("all", transport),
+        faults=choose_faults("all", transport, members),
     )
 
 

@@ -212,12 +212,12 @@ class _Model:
         final = self.live[self.branch.tip]
         killed = [entry for entry in self.claims if entry.outcome.status == "unknown"]
         for entry in self.calls["release"]:
-            settled = entry.outcome.status == "ok" and only_moved_on(
-                self.branch, self.history, entry
-            )
-            for lease in self.live[entry.tip] if settled else ():
-                if _releases(entry, lease) and lease.covers(_claims(entry)):
-                    yield Violation("ghost-grant", f"{lease} is live after it was released")
+            answered = entry.outcome.status == "ok" or refusal(entry) in REFUSALS
+            if answered and only_moved_on(self.branch, self.history, entry):
+                for lease in self.live[entry.before]:
+                    ours = _releases(entry, lease) and lease.covers(_claims(entry))
+                    if ours and lease in self.live[entry.tip] and lease.until > entry.clocks[1]:
+                        yield Violation("ghost-grant", f"{lease} is live after its release")
         # A rewind can bring back a grant that its clone had already given up.
         ended = {lease for lease, _ in self.ended}
         for lease in final:

@@ -86,6 +86,8 @@ def agreed(branch: Branch, history: History, stores: Sequence[Path]) -> Iterator
     ids: dict[tuple[str, str], set[str]] = defaultdict(set)
     for fact in branch.files:
         ids[fact.role, fact.what].add(fact.id)
+    # A task also leaves the unread mail when another member holds it, or it has ended.
+    unsure = {"unread": {mail.id for mail in branch.mail if mail.is_task}}
     for role, view in history.views.items():
         received, archived = ids[role, "inbox"], ids[role, "archived"]
         for folder, expected in {
@@ -94,7 +96,7 @@ def agreed(branch: Branch, history: History, stores: Sequence[Path]) -> Iterator
             "sent": ids[role, "sent"],
             "unread": received - archived - ids[role, "read"],
         }.items():
-            if differing := expected ^ getattr(view, folder):
+            if differing := (expected ^ getattr(view, folder)) - unsure.get(folder, set()):
                 detail = f"{role}'s {folder} differs from the branch in {sorted(differing)[:3]}"
                 yield Violation("disagree", detail)
     for store in sorted(set(stores) - history.handled):

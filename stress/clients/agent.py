@@ -27,7 +27,7 @@ _EVENTS = {
     "tool": "PostToolUse",
     "stop": "Stop",
 }
-_TOOLS = ("send", "broadcast", "reply", "list", "read", "read-all", "archive")
+_TOOLS = ("send", "broadcast", "reply", "list", "read", "read-all", "archive", "take", "reserve")
 
 
 class Agent:
@@ -44,7 +44,8 @@ class Agent:
     async def perform(self, request: Request) -> Outcome:
         if request.kind == "hook":
             return await self._hook(request)
-        if request.kind not in _TOOLS or request.offline or request.via not in ("", request.role):
+        unusual = request.offline or request.timeout or request.via not in ("", request.role)
+        if unusual or request.kind not in _TOOLS:
             return await self._shell.perform(request)
         return await outcome_of(self._use_tool(request))
 
@@ -70,6 +71,13 @@ class Agent:
                 answer = await self._call("read")
                 seen = tuple(m["id"] for m in answer["messages"] if "next_offset" not in m)
                 return Outcome("ok", seen=seen, fresh=not (answer["more"] or answer.get("stale")))
+            case "take":
+                answer = await self._call("take", id=request.target, duration=f"{request.seconds}s")
+                return Outcome("ok", answer["id"], generation=answer["lease"]["generation"])
+            case "reserve":
+                duration = f"{request.seconds}s"
+                answer = await self._call("reserve", paths=request.paths, duration=duration)
+                return Outcome("ok", generation=answer["lease"]["generation"])
             case "archive":
                 answer = await self._call("archive", ids=[request.target])
             case _:

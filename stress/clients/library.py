@@ -13,6 +13,7 @@ import trio
 from pibmo_relay import Message, Policy, Relay, RelayError, open_relay, parse_roster
 from pibmo_relay.app.relay import Content
 from pibmo_relay.mailbox.results import Sent, Written
+from pibmo_relay.sync.runtime import Runtime
 from stress.clients import Clock, saved_intact
 from stress.git import HarnessError
 from stress.history import Outcome, Request, View
@@ -160,5 +161,6 @@ def _written(result: Written, message_id: str | None = None, pending: int | None
 async def open_library(
     store: Path, role: str, clock: Clock, notify: Callable[[str], None], *, policy: Policy
 ) -> AsyncIterator[Library]:
-    async with open_relay(store, role, policy=policy, clock=clock, on_notice=notify) as relay:
+    runtime = Runtime(clock=clock)
+    async with open_relay(store, role, policy=policy, runtime=runtime, on_notice=notify) as relay:
         yield Library(relay)

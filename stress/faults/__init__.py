@@ -12,6 +12,7 @@ Fault = Callable[[Stage], Awaitable[None]]
 OF_A_MEMBER: dict[str, Fault] = {
     "kill": process.kill_at_random,
     "kill-steps": process.kill_at_each_step,
+    "kill-take": process.kill_a_taker,
     "pause": process.pause,
     "full-disk": process.fill_disk,
     "local-lock": clone.leave_locks,
@@ -55,18 +56,20 @@ LIMITS = ("no-custom-refs", "no-deletions", "size-limit", "ref-limit", "decline"
 FAULTS = OF_A_MEMBER | OF_THE_REMOTE | ALONE
 
 
-def choose_faults(names: str, transport: Transport) -> tuple[str, ...]:
+def choose_faults(names: str, transport: Transport, members: int) -> tuple[str, ...]:
     """The faults meant by `all`, `none` or a list with commas. Raises `HarnessError`."""
     if names == "none":
         return ()
     possible = [name for name in FAULTS if transport.is_http or not name.startswith("http-")]
     if transport is Transport.PATH:
         possible.remove("slow-link")
+    if members == 1:
+        possible.remove("kill-take")
     chosen = possible if names == "all" else [name.strip() for name in names.split(",")]
     for name in chosen:
         if name not in possible:
             raise HarnessError(
-                f"no fault {name!r} on {transport}. Choose from {', '.join(possible)}"
+                f"no fault {name!r} on {transport} for this team. Choose from {', '.join(possible)}"
             )
     if "full-tmpfs" in chosen and (obstacle := disk.obstacle()):
         if names != "all":

@@ -50,9 +50,10 @@ async def kill_at_each_step(stage: Stage) -> None:
 async def kill_a_taker(stage: Stage) -> None:
     """`kill -9` a `take` whose claim is about to be pushed, and one whose claim just has been."""
     role = stage.victim.role
+    asker = stage.rng.choice([member for member in stage.cluster.members if member.role != role])
     for step in ("push.started", "push.finished"):
         task = replace(stage.message(), kind="task", type="request", to=(role,), cc=(), key=None)
-        if posted := (await stage.perform(task)).id:
+        if posted := (await stage.perform(task, asker)).id:
             take = Request("take", role, target=posted, seconds=600)
             if (await stage.command(partial(_kill_at, step), take)).status == "unknown":
                 stage.hit(step)
