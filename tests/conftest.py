@@ -44,7 +44,10 @@ def cli():
 
 @pytest.fixture
 def on_event():
-    """`on_event(name=action)` runs each action once, at the engine's next such event."""
+    """`on_event(name=action)` runs each action once, at the engine's next such event.
+
+    The test fails if that event never comes.
+    """
     actions = {}
 
     class Listener:
@@ -54,3 +57,4 @@ def on_event():
     log_to(Listener())
     yield actions.update
     log_to(None)
+    assert not actions, f"these events never fired: {list(actions)}"

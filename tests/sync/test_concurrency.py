@@ -78,11 +78,11 @@ async def test_64_tasks_on_one_clone_share_their_pushes(team):
     assert len(team.mail()) == 64
 
 
-async def test_an_uncontended_send_makes_one_fetch_and_one_push_at_most(team):
+async def test_a_clone_that_is_current_sends_with_one_push_and_no_fetch(team):
     lead = team.lead
     team.analyst.send()
     async with lead.open() as relay:
         for sends in (1, 2, 3):
             await relay.send(to="analyst", subject="s", body="b")
-            assert relay.stats.fetches <= sends
-            assert relay.stats.pushes == sends
+            # It began behind, which cost the first send a refused push and a fetch.
+            assert (relay.stats.fetches, relay.stats.pushes) == (1, sends + 1)

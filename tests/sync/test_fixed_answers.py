@@ -75,8 +75,10 @@ def test_two_stores_made_apart_become_their_union(team, tmp_path):
     members = [team.member("lead", remote=False), other.member("tester", remote=False)]
     ids = [member.send(to="lead").id for member in members]
 
-    for member in members:
-        install("--store", member.store, "--remote-url", team.remote)
+    install("--store", members[0].store, "--remote-url", team.remote)
+    refused = install("--store", members[1].store, "--remote-url", team.remote, expect=1)
+    assert ("--merge" in refused.stderr, team.mail()) == (True, ids[:1])
+    install("--store", members[1].store, "--remote-url", team.remote, "--merge")
 
     assert team.mail() == sorted(ids)
     assert members[0].inbox() == ids[::-1]

@@ -1,12 +1,15 @@
 """Each test builds one awkward order of events."""
 
+import subprocess
+
 import pytest
 import trio
 
 from pibmo_relay import RelayError
+from pibmo_relay.store.contact import Contact
 from pibmo_relay.sync.failures import git_words
 from tests.support import git
-from tests.sync.test_parking import LOCK, park_and_vanish
+from tests.sync.test_parking import park_and_vanish
 from tests.sync.test_regressions import killed_at, truncate
 
 
@@ -20,50 +23,6 @@ def test_a_repeated_keyed_send_is_not_pushed_on_an_old_sighting(team):
 
     assert again.delivery == "pushed"
     assert team.mail() == [again.id]
-
-
-def test_parked_mail_that_the_branch_declines_holds_up_nobody_else(team):
-    lead, analyst = team.lead, team.analyst
-    team.hook(
-        "update",
-        '[ "$1" = refs/heads/main ] && git grep -q FORBIDDEN "$3" && exit 1; exit 0',
-    )
-    on_its_way = lead.send(body="FORBIDDEN", queue=True)
-
-    async def lose_a_race():
-        async with lead.open(rounds=1) as relay:
-            relay.replica.store.touch("crowded")
-            await relay.send(to="analyst", subject="s", body="b")
-
-    trio.run(lose_a_race)
-    assert team.parked()
-    assert on_its_way.id not in team.mail()
-    analyst.inbox()
-    for ref in team.parked():
-        git(team.remote, "update-ref", "-d", ref)
-
-    sent = analyst.send(to="lead")
-
-    assert sent.delivery == "pushed", sent.reason
-
-
-def test_flush_lands_a_parked_marker_whose_message_is_parked_too(team):
-    analyst, builder = team.analyst, team.builder
-    parked = park_and_vanish(team, team.lead)
-
-    async def read():
-        async with analyst.open(rounds=1) as relay:
-            await relay.read(parked)
-
-    (team.remote / LOCK).touch()
-    trio.run(read)
-    (team.remote / LOCK).unlink()
-    assert len(team.parked()) == 2
-
-    assert builder.do("flush").delivery == "pushed"
-
-    assert team.parked() == []
-    assert any(f"/flags/{parked}/read." in name for name in team.files())
 
 
 def test_a_damaged_queued_message_holds_up_no_other_mail(team):
@@ -99,16 +58,21 @@ def test_git_gc_beside_a_flush_hides_no_parked_mail(team, on_event):
     assert team.mail() == [parked]
 
 
-def test_a_failed_sweep_does_not_fail_a_send_that_was_pushed(team, on_event, monkeypatch):
+def test_a_failed_sweep_does_not_fail_a_flush_that_was_pushed(team, on_event, monkeypatch):
     builder = team.builder
     park_and_vanish(team, team.lead)
+    Contact(builder.store).update(sweep_apart=True)
 
-    async def no_processes(*args, **options):
+    popen = subprocess.Popen
+
+    def no_processes(*args, **options):
         raise BlockingIOError(11, "Resource temporarily unavailable")
 
-    on_event(round_won=lambda: monkeypatch.setattr(trio.lowlevel, "open_process", no_processes))
+    on_event(round_won=lambda: monkeypatch.setattr(subprocess, "Popen", no_processes))
 
-    assert builder.send().delivery == "pushed"
+    assert builder.do("flush").delivery == "pushed"
+    monkeypatch.setattr(subprocess, "Popen", popen)
+    assert (len(team.mail()), len(team.parked())) == (1, 1)
 
 
 async def test_one_tasks_bad_argument_fails_only_that_task(team):
@@ -116,6 +80,36 @@ async def test_one_tasks_bad_argument_fails_only_that_task(team):
         with pytest.raises((TypeError, AttributeError, RelayError)):
             await relay.send(to="analyst", subject=None, body="b")
         assert (await relay.send(to="analyst", subject="s", body="b")).delivery == "pushed"
+
+
+async def test_a_plan_that_fails_halfway_takes_no_other_write_with_it(team):
+    def broken(tx):
+        tx.purge("11111111-1111-4111-8111-111111111111")
+        raise ZeroDivisionError
+
+    async def fail():
+        with pytest.raises(ZeroDivisionError):
+            await relay.replica.commit(broken)
+
+    async with team.lead.open() as relay, trio.open_nursery() as nursery:
+        for _ in range(2):
+            nursery.start_soon(lambda: relay.send(to="analyst", subject="s", body="b"))
+            nursery.start_soon(fail)
+
+    assert len(team.mail()) == 2
+    assert not any(name.startswith("purged/") for name in team.files())
+
+
+def test_a_repair_downloads_no_other_branch(team, home):
+    lead = team.lead
+    lead.send()
+    git(home, "init", "product")
+    git(home / "product", "commit", "--allow-empty", "-m", "Product")
+    git(home / "product", "push", team.remote, "HEAD:refs/heads/product")
+    truncate(lead, "HEAD:team.json")
+
+    assert lead.send().delivery == "pushed"
+    lead.git("cat-file", "-e", git(team.remote, "rev-parse", "product"), expect=1)
 
 
 def test_a_password_with_a_slash_is_hidden():

@@ -12,7 +12,7 @@ def park_and_vanish(team, member, **options):
 
     async def send():
         async with member.open(rounds=1) as relay:
-            return await relay.send(to="analyst", subject="s", body="b", **options)
+            return await relay.send(to="analyst", subject="s", **{"body": "b"} | options)
 
     (team.remote / LOCK).touch()
     sent = trio.run(send)
@@ -35,16 +35,71 @@ def test_a_parked_commit_has_no_parent_and_only_the_pending_files(team):
     ]
 
 
-def test_the_next_writer_lands_parked_mail_and_names_its_author(team):
+def test_the_next_writer_to_fetch_lands_parked_mail_and_names_its_author(team):
     builder = team.builder
+    earlier = team.lead.send().id
     parked = park_and_vanish(team, team.lead)
 
     sent = builder.send()
 
-    assert team.mail() == sorted([parked, sent.id])
+    assert team.mail() == sorted([earlier, parked, sent.id])
     assert {"lead", "builder"} <= set(git(team.remote, "log", "--format=%an %B", "main").split())
-    builder.do("flush")
     assert team.parked() == []
+
+
+def test_a_writer_who_never_needs_to_fetch_lands_mail_that_it_sees_parked_twice(team):
+    builder = team.builder
+    parked = park_and_vanish(team, team.lead)
+
+    ids = [builder.send().id for _ in range(2)]
+
+    assert (team.mail(), team.relay_refs()) == (sorted([parked, *ids]), [])
+
+
+def test_parked_mail_is_not_read_or_queued_by_anyone_before_it_lands(team):
+    analyst = team.analyst
+    park_and_vanish(team, team.lead)
+    (team.remote / LOCK).touch()
+
+    analyst.do("flush", timeout=1)
+
+    assert (analyst.inbox(), analyst.do("status").pending) == ([], 0)
+
+
+def test_a_message_purged_while_parked_never_reaches_history(team):
+    lead, builder = team.lead, team.builder
+    secret = park_and_vanish(team, lead)
+
+    async def purge():
+        async with lead.open(rounds=1) as relay:
+            return await relay.purge(secret)
+
+    (team.remote / LOCK).touch()
+    assert trio.run(purge).delivery == "queued"
+    (team.remote / LOCK).unlink()
+    builder.do("flush")
+    lead.do("flush")
+
+    assert f"mail/{secret}" not in git(team.remote, "log", "--all", "--name-only")
+
+
+def test_a_purge_beats_a_leader_who_has_fetched_the_parked_copy(team, on_event):
+    lead, builder = team.lead, team.builder
+    secret = park_and_vanish(team, lead)
+    (ref,) = team.parked()
+    on_event(fetch_finished=lambda: git(team.remote, "update-ref", "-d", ref))
+
+    assert builder.do("flush").delivery == "pushed"
+    assert secret not in team.mail()
+
+
+def test_a_purge_that_cannot_unpark_says_so(team):
+    lead = team.lead
+    secret = park_and_vanish(team, lead)
+
+    lead.do("purge", secret, queue=True)
+
+    assert any("may yet reach history" in line for line in lead.notices)
 
 
 def test_a_depth_1_ci_checkout_lands_a_vanished_members_mail(team, home):

@@ -4,6 +4,7 @@ import signal
 import sys
 
 from tests.support import ROLES, git, roster_of, run
+from tests.sync.test_parking import LOCK
 
 KILLED_AT = """
 import os, signal, sys, types
@@ -45,14 +46,12 @@ def test_archiving_again_pushes_the_marker_that_is_still_queued(team):
 
 def test_an_outage_is_not_taken_for_a_host_that_refuses_parking(team, on_event):
     lead, away = team.lead, team.root / "away.git"
-    on_event(fetch_finished=lambda: overtake(team), round_lost=lambda: team.remote.rename(away))
+    on_event(round_started=(team.remote / LOCK).touch, round_lost=lambda: team.remote.rename(away))
     assert lead.send().delivery == "queued"
     away.rename(team.remote)
 
-    parked = []
-    on_event(fetch_finished=lambda: overtake(team), park_finished=lambda: parked.append(True))
+    on_event(park_finished=(team.remote / LOCK).unlink)
     assert lead.send().delivery == "pushed"
-    assert parked
 
 
 def test_a_roster_that_a_killed_refresh_wrote_is_not_taken_for_a_persons_edit(team):

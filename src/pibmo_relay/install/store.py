@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pibmo_relay.mailbox.results import Flushed
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.model.roster_merge import merge_rosters
@@ -38,10 +37,6 @@ class InstalledStore(NamedTuple):
     action: Action
     roster: Roster
     delivery: Delivery | None
-
-    @property
-    def flushed(self) -> Flushed | None:
-        return Flushed(*self.delivery, 0) if self.delivery else None
 
 
 class _Wish(NamedTuple):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pibmo_relay.model.layout import ID_FILE, ROSTER_FILE
 from pibmo_relay.model.leases import Claim
 from pibmo_relay.store import leases, lineage
-from pibmo_relay.store.binding import bind
+from pibmo_relay.store.binding import CATCH_UP, bind
 from pibmo_relay.store.bundles import STORE, Bundle, key_of
 from pibmo_relay.store.changes import Add, Change, Put, changes_roster, describe, in_order
 from pibmo_relay.store.clone import Store
@@ -15,9 +15,6 @@ from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.signing import restyle
 from pibmo_relay.store.snapshot import Snapshot
 from pibmo_relay.store.transaction import Transaction
-
-
-_BINDING_STEP = 10_000
 
 
 class Push(NamedTuple):
@@ -63,7 +60,7 @@ def write_push(
         if not (tx.files or probe or binding):
             return None
         if not probe:
-            bind(tx, _BINDING_STEP) if binding else bind(tx)
+            bind(tx, *([CATCH_UP] if binding else []))
             if not tx.files:
                 return None
         if not base.blob(ID_FILE):

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 import trio
 
 from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.layout import EARLIEST, parse_stamp
+from pibmo_relay.store.changes import Add
+from pibmo_relay.store.clone import Store
 from pibmo_relay.store.contact import Contact
 from pibmo_relay.store.locks import FileLock
 from pibmo_relay.sync.policy import poll_interval
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
 _TICK = 0.25
 # A host that takes no push is asked again after this many seconds, and not at every poll.
 _PUSH_AGAIN_AFTER = 30.0
+_MARKERS_WAIT = 20.0
 
 
 async def watch(replica: "Replica") -> None:
@@ -60,6 +64,17 @@ async def push_what_is_due(replica: "Replica", abandoned: bool) -> None:
     """Push this clone's queue and its leases' upkeep, and land `abandoned` parked mail."""
     contact = Contact(replica.store.path)
     resting = abs(replica.store.clock().timestamp() - contact.push_failed_at) < _PUSH_AGAIN_AFTER
-    if not (replica.has_remote() and (contact.read_failure or resting)):
-        with suppress(RelayError):
+    if replica.has_remote() and (contact.read_failure or resting):
+        return
+    with suppress(RelayError):
+        if abandoned or not await replica.call(lambda: _only_fresh_markers(replica.store)):
             await replica.push_backlog(parked=abandoned)
+
+
+def _only_fresh_markers(store: Store) -> bool:
+    """A reader is likely to reply soon, and its markers can go with that."""
+    queued = store.queued() if store.has_remote() else []
+    if not queued or not all(isinstance(c, Add) and c.entry.kind == "marker" for c in queued):
+        return False
+    first = min(parse_stamp(c.entry.stamp) or EARLIEST for c in queued if isinstance(c, Add))
+    return abs((store.clock() - first).total_seconds()) < _MARKERS_WAIT
