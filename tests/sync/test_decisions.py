@@ -1,5 +1,6 @@
 """The delivery's decisions, and the reading of hosts' words, with no git."""
 
+from itertools import pairwise
 from random import Random
 
 import pytest
@@ -83,7 +84,7 @@ def test_small_mail_never_waits_behind_large_or_held(wanted, limits, chosen):
 
 def test_waits_double_and_fit_the_deadline():
     waits = [pause("stalled", rounds, 0, Random(1)) for rounds in range(1, 8)]
-    assert [round(b / a) for a, b in zip(waits, waits[1:], strict=False)] == [2] * 6
+    assert [round(b / a) for a, b in pairwise(waits)] == [2] * 6
     assert sum(waits) < 39
 
 

@@ -14,7 +14,7 @@ from tests.sync.test_parking import park_and_vanish
 LINK = "https://git.example.invalid/unblock/42"
 SCANNER = f"""while read -r _ new ref; do
     case $new in 0000000*) continue; esac
-    case $ref in %s) git grep -q FORBIDDEN "$new" && {{ echo "Secret found. {LINK}"; exit 1; }}; esac
+    case $ref in %s) git grep -q FORBIDDEN "$new" && echo "Secret found. {LINK}" && exit 1; esac
 done; exit 0"""
 
 

@@ -4,6 +4,7 @@ from pibmo_relay.events import emit
 from pibmo_relay.model.layout import VERSION_FILE
 from pibmo_relay.model.text import count, inert
 from pibmo_relay.store import leases, lineage, refs
+from pibmo_relay.store.binding import bind_new
 from pibmo_relay.store.changes import Add, Put, changes_roster, describe, unpushed
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.objects import Oid
@@ -101,6 +102,7 @@ def _publish(
         )
     head = tip.commit or local.commit
     if tip.commit and ours.files:
+        bind_new(ours)
         head = ours.write(f"Deliver {describe(ours.applied)}")
         emit("rebase.written", commit=str(head))
     _move(store, local, base, head, tip)
