@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 from itertools import count
+from uuid import uuid4
 
 import pytest
 
@@ -55,6 +56,15 @@ def test_a_stale_claim_cannot_have_a_closed_task(desk, store, post, ending):
     member, options = (desk.bob, {"body": "Done."}) if ending == "reply" else (desk.lead, {})
     member.do(ending, task, **options)
     assert land(store, claim("take", tasks=(Candidate(task, 0, "lead"),)))[0].refusal == "closed"
+
+
+def test_a_task_is_free_again_if_its_answer_is_purged_or_never_arrives(desk, store, post):
+    purged, missing = post(), post()
+    desk.lead.do("purge", desk.bob.do("reply", purged, body="Done.").id)
+    with store.transaction() as tx:
+        tx.mark("lead", missing, model.closing_fact(str(uuid4())), NOW)
+    claims = [claim("take", tasks=(Candidate(task, 0, "lead"),)) for task in (purged, missing)]
+    assert [verdict.refusal for verdict in land(store, *claims)] == [None, None]
 
 
 def test_a_claim_is_judged_once_and_never_after_its_deadline(store):

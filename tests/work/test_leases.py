@@ -7,7 +7,9 @@ import pytest
 import trio
 
 from pibmo_relay import NoVerdictError, RelayError, UnavailableError
-from tests.support import git
+from pibmo_relay.model.layout import AUTO_UPGRADE_FILE
+from pibmo_relay.store.adopt import open_store
+from tests.support import git, run
 from tests.work.conftest import BUILDERS
 
 
@@ -154,6 +156,42 @@ def test_an_expired_task_comes_back_into_banners_without_its_holder(team, post, 
     clock.advance(minutes=5)
     team.lead.do("flush")
     assert task in team.bob.do("notify")
+
+
+def test_tasks_in_a_bound_volume_are_taken_and_closed_as_any_other(team, post):
+    team.lead.git("config", "relay.volumeSize", "2")
+    done, free = post(), post()
+    stale = team.bob
+    team.ann.do("reply", done, body="Done.")
+    for _ in range(6):
+        team.lead.send("cat")
+    assert not {done, free} & {*team.mail()}
+    assert unavailable(stale, "take", done).code == "closed"
+    assert stale.do("take").id == free
+    stale.do("reply", free, body="Done.")
+    assert "leases/live.jsonl" not in team.files()
+
+
+def test_a_store_that_may_have_older_members_gets_no_task_or_lease(desk):
+    with open_store(desk.ann.store, print).transaction() as tx:
+        tx.files[AUTO_UPGRADE_FILE] = None
+    for attempt in (lambda: desk.ann.do("reserve", "a"), lambda: desk.ann.send("bob", any=True)):
+        with pytest.raises(RelayError, match="pibmo-relay upgrade"):
+            attempt()
+    desk.ann.do("upgrade")
+    assert desk.ann.do("reserve", "a").generation == 1
+
+
+def test_a_caller_that_is_killed_after_its_push_leaves_nothing_held(team, post):
+    ann, task = team.ann, post()
+    pid = team.root / "pid"
+    team.hook("post-receive", f"kill -9 $(cat {pid})")
+    command = f"echo $$ > {pid}; exec pibmo-relay --store {ann.store} --role ann take"
+    run("sh", "-c", command, expect=-9)
+    team.hook("post-receive", None)
+    assert unavailable(team.bob, "take").lease.holder == "ann"
+    assert holding(ann) == []
+    assert team.bob.do("take").id == task
 
 
 def test_reserving_is_all_or_none_and_releasing_is_by_path(team):

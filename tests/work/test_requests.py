@@ -81,6 +81,14 @@ def test_a_request_from_someone_else_ends_no_wait(desk):
     assert refusal(desk.lead, "wait", reply_to=request, timeout=0).code == "timeout"
 
 
+def test_a_task_ends_a_wait_only_if_nobody_else_can_take_it(desk, post):
+    request = ask(desk.ann, "lead")
+    post()
+    assert refusal(desk.ann, "wait", reply_to=request, timeout=0).code == "timeout"
+    hers = desk.lead.send("ann", any=True).id
+    assert waited(desk.ann, request) == [hers]
+
+
 def test_asking_back_waits_for_the_askers_report(desk):
     request = ask(desk.lead)
 

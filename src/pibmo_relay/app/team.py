@@ -8,7 +8,8 @@ import trio
 
 from pibmo_relay.app.core import Core
 from pibmo_relay.app.work_views import team_status
-from pibmo_relay.mailbox.activity import Activity, Event
+from pibmo_relay.mailbox.activity import Activity
+from pibmo_relay.mailbox.activity import Event as Event
 from pibmo_relay.mailbox.workload import TeamStatus
 from pibmo_relay.sync.replica import Replica
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from pibmo_relay.app.paths import repo_path
 from pibmo_relay.mailbox import workload
-from pibmo_relay.mailbox.activity import Event
 from pibmo_relay.mailbox.claims import reserved_by_others
 from pibmo_relay.mailbox.reminder import REMINDER_LINES, reminder
 from pibmo_relay.mailbox.views import Mailbox, Who
@@ -19,7 +18,6 @@ from pibmo_relay.model.results import Noted
 
 __all__ = [
     "Awaited",
-    "Event",
     "Holding",
     "Leases",
     "Presence",

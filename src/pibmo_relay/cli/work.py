@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pibmo_relay.app.work_views import Event, Leases, reserved
+from pibmo_relay.app.work_views import Leases, reserved
 from pibmo_relay.cli import display
 from pibmo_relay.cli.options import Offline, PushTimeout, Queue, seconds
 from pibmo_relay.cli.outcomes import written
@@ -16,6 +16,7 @@ from pibmo_relay.model.text import inert
 if TYPE_CHECKING:
     from pibmo_relay.app.leases import Taken
     from pibmo_relay.app.relay import Relay
+    from pibmo_relay.app.team import Event
 
 For = Annotated[
     str, typer.Option("--for", metavar="TIME", help="The lease's length, from 1s to 24h.")
@@ -168,7 +169,7 @@ def watch(
             raise
 
 
-def _line(event: Event) -> str:
+def _line(event: "Event") -> str:
     cells = [f"{event.at:%H:%M:%SZ}", f"{event.kind:9}"]
     if message := event.message:
         route = "" if event.lease else f" -> {display.names(message.to)}"

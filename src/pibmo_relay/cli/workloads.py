@@ -26,14 +26,12 @@ def team_lines(team: TeamStatus) -> Iterator[str]:
         if member.holding:
             yield "  holds:"
             yield from holding_lines(member.holding)
-        if member.owed:
-            # Free tasks are listed once, above, and not again under everyone who could take them.
-            requests = [message for message in member.owed if not is_task(message)]
-            tasks = member.owed_tasks
-            yield f"  owes: {count(member.owed_total - tasks, 'request')}" + (
-                f", and could take {count(tasks, 'task')}" if tasks else ""
-            )
-            yield from owed_lines(requests, member.owed_total - tasks)
+        # Free tasks are listed once, above, and not again under everyone who could take them.
+        if requests := member.owed_total - member.owed_tasks:
+            yield f"  owes: {count(requests, 'request')}"
+            yield from owed_lines([one for one in member.owed if not is_task(one)], requests)
+        if member.owed_tasks:
+            yield f"  could take: {count(member.owed_tasks, 'task')}"
         if member.unanswered:
             yield f"  awaits: {count(member.unanswered_total, 'request')}"
             rows = [[*display.summary(one.message), _awaiting(one)] for one in member.unanswered]

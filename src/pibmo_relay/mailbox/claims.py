@@ -93,7 +93,9 @@ def own_leases(snapshot: Snapshot, role: str, targets: dict[str, str] | None) ->
             near = [one for one in everyone if one.covering([path])]
             other = next(iter(_with_task(everyone, word) or near), None)
             cause = f" {held_error(other)}" if other else ""
-            raise UnavailableError("not_held", f"{role} holds no {word[:200]!r}.{cause}", other)
+            raise UnavailableError(
+                "not_held", f"{role} does not hold {word[:200]!r}.{cause}", other
+            )
         for lease in named:
             paths = (*chosen.get(lease.generation, lease).paths, *lease.paths)
             chosen[lease.generation] = replace(lease, paths=tuple(dict.fromkeys(paths)))

@@ -58,15 +58,18 @@ def _asking_back(q: Queries, found: Standing, now: datetime) -> list[Header]:
     request = found.request
     holders = {task: lease.holder for task, lease in task_leases(q, now).items()}
     awaited = (holders[request.id],) if found.awaited and request.id in holders else found.awaited
-    return [
-        other
-        for other in selections.requests_from(q, request.sender, awaited)
-        if holders.get(other.id, request.sender) == request.sender
-        and (
-            other.date > request.date
-            or not q.folders_of(other.id, request.sender).get("inbox", True)
-        )
-    ]
+
+    def needs_asker(other: Header) -> bool:
+        """A free task that others can take keeps nobody waiting for this member."""
+        takers = (holders[other.id],) if other.id in holders else asked(other)
+        return not is_task(other) or takers == (request.sender,)
+
+    def is_news(other: Header) -> bool:
+        read = q.folders_of(other.id, request.sender).get("inbox", True)
+        return other.date > request.date or not read
+
+    theirs = selections.requests_from(q, request.sender, awaited)
+    return [other for other in theirs if needs_asker(other) and is_news(other)]
 
 
 def wait_notice(q: Queries, request: Header, ending: Header) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pibmo_relay.model.leases import Lease
 from pibmo_relay.model.message import Header, format_date
 from pibmo_relay.model.results import Noted
-from pibmo_relay.store import grants, leases, open_requests, overview
+from pibmo_relay.store import grants, leases, open_requests
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.queries import Queries
 
@@ -151,7 +151,9 @@ def last_active(q: Queries) -> dict[str, datetime]:
     """When each member last sent, read, or took or renewed a lease, by its own clock."""
     held = leases.on_record(q.snapshot)
     renewed = [(one.holder, one.until - timedelta(seconds=one.seconds)) for one in held]
-    signs = [*overview.last_sent(q).items(), *q.last_read().items(), *renewed]
+    newest = (q.folder(role, "sent", limit=1) for role in q.snapshot.roster.members)
+    sent = [(item.message.sender, item.message.date) for items in newest for item in items]
+    signs = [*sent, *q.last_read().items(), *renewed]
     return dict(sorted(signs, key=lambda sign: sign[1]))
 
 

@@ -156,7 +156,7 @@ class _Table:
         self.tx = tx
         self.now = now
         self.leases = [*_decode(self.read(model.LIVE_FILE))]
-        counter = self.read(model.GENERATION_FILE).decode(errors="replace").strip()
+        counter = self.read(model.GENERATION_FILE).decode("utf-8-sig", "replace").strip()
         numbers = [grants.parse_generation(counter), *(one.generation for one in self.leases)]
         self.generation = max(numbers)
         self._saved = ([*self.leases], self.generation)
@@ -194,7 +194,8 @@ class _Table:
             return True
         markers = self.tx.snapshot.markers(volume, task.asker, task.id)
         closers = [*self.closing.get(task.id, ()), *(model.closed_by(m.name) for m in markers)]
-        return any(closer and not self.tx.is_purged(closer) for closer in closers)
+        # An answer that was purged, or that the host held back, must not strand its task.
+        return any(one and self.tx.locate(one, volume) is not None for one in closers)
 
     def may_keep(self, lease: Lease) -> bool:
         return self._is_member(lease.holder) and not (lease.task and self.is_closed(lease.task))
