@@ -4,10 +4,11 @@ import shutil
 
 import pytest
 
+from pibmo_relay.install.health import problems
 from pibmo_relay.locate import caller_at, find_store
 from pibmo_relay.model.identity import identify
 from tests.install.project import Project
-from tests.support import BIN, cli, git, install, roster_of, run
+from tests.support import BIN, git, install, roster_of, run
 
 
 def who(folder, **options):
@@ -167,6 +168,6 @@ def test_uninstalling_in_one_worktree_leaves_the_other_working(installed, first)
     install("--uninstall", cwd=leaving)
 
     assert who(staying) == before
-    assert "hooks" not in cli("doctor", "--role", "lead", cwd=leaving).stdout.partition("\n")[0]
+    assert problems(leaving, installed.store, roster_of("lead", "analyst")) == []
     install("--uninstall", cwd=staying)
     assert [tree for tree in trees if (tree / ".relay").exists()] == []

@@ -43,6 +43,13 @@ def test_getting_started_word_for_word(home):
             ours |= {theirs: real, theirs[:8]: real[:8]}
 
 
+def test_the_wait_loop_starts_an_agent_when_there_is_mail(installed):
+    installed.mail("--role", "analyst", "send", "--to", "lead", "--subject", "Here", "--body", "b")
+    agent = "gemini() { ./tools/mail.sh read; return 1; }\n"
+    run("sh", "-c", agent + blocks("agents.md", "sh")[0], cwd=installed.root)
+    assert installed.mail("list", "--unread", "--json").json["total"] == 0
+
+
 def test_the_cron_line_delivers_silently_from_an_empty_environment(home, team):
     app = Project(home / "code" / "app")
     app.install("--members", "lead=.,analyst", "--remote-url", team.remote)

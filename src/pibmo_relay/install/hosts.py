@@ -61,7 +61,7 @@ HOSTS = {
         hooks_file=".codex/hooks.json",
         mcp_file=".codex/config.toml",
         guide="AGENTS.md",
-        first_use="Codex skips the hooks until you trust the project, and then them with /hooks.",
+        first_use="Codex runs the hooks only once you trust the project, and the hooks in /hooks.",
         edit_tools="apply_patch",
         mcp_key="mcp_servers",
         # It gives a server little more than HOME and PATH, and `codex exec` has nobody to ask.
