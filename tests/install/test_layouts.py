@@ -171,3 +171,16 @@ def test_uninstalling_in_one_worktree_leaves_the_other_working(installed, first)
     assert problems(leaving, installed.store, roster_of("lead", "analyst")) == []
     install("--uninstall", cwd=staying)
     assert [tree for tree in trees if (tree / ".relay").exists()] == []
+
+
+def test_the_main_checkouts_codex_hooks_stay_until_no_worktree_reads_them(app, tmp_path):
+    before = app.files()
+    app.install("--members", "lead", "--agents", "codex", "--store", tmp_path / "far")
+    app.commit()
+    tree = app.worktree("app-lead")
+
+    assert "hooks.json stays" in app.install("--uninstall").stderr
+    assert app.json(".codex/hooks.json")["hooks"]
+    install("--uninstall", cwd=tree)
+    app.install("--uninstall")
+    assert app.files() == before

@@ -39,8 +39,8 @@ def set_up(app, instance="mail", agents=tuple(HOSTS)):
 
 def take_down(app):
     plan = FilePlan(app.root)
-    product.remove(plan)
-    machine.remove(plan, find_repo(app.root))
+    for part in (product, machine):
+        part.remove(plan, find_repo(app.root), ["mail", "crew"])
     plan.apply()
     return plan
 

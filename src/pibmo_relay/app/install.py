@@ -128,8 +128,11 @@ def take_down(
         store = choose_store(given_store, repo)
         roster = current_roster(store, notify)
     plan = FilePlan(repo.root)
-    product.remove(plan, [roster.instance_name] if roster else [])
-    machine.remove(plan, repo)
+    instances = scripts.installed_instances(repo.root)
+    if roster:
+        instances.add(roster.instance_name)
+    product.remove(plan, repo, instances)
+    machine.remove(plan, repo, instances)
     if not dry_run:
         plan.apply()
     for note in plan.notes:

@@ -6,9 +6,10 @@ import shlex
 import shutil
 import sys
 import sysconfig
+from collections.abc import Collection
 from pathlib import Path
 
-from pibmo_relay.install import scripts
+from pibmo_relay.install import hosts, scripts
 from pibmo_relay.install.plan import FilePlan, peek
 from pibmo_relay.install.repo import ProductRepo
 from pibmo_relay.locate import (
@@ -56,10 +57,15 @@ def set_role(plan: FilePlan, checkout: Path, role: str) -> None:
     _write(plan, checkout, ROLE_FILE, f"{role}\n")
 
 
-def remove(plan: FilePlan, repo: ProductRepo) -> None:
+def remove(plan: FilePlan, repo: ProductRepo, instances: Collection[str]) -> None:
     """Forget the root's role and, unless another worktree still uses it, the store."""
-    others = [tree for tree in repo.worktrees if tree != repo.root]
-    users = [tree for tree in others if scripts.installed_instances(tree) or recorded_role(tree)]
+    users = [
+        tree
+        for tree in repo.other_worktrees
+        if scripts.installed_instances(tree)
+        or recorded_role(tree)
+        or hosts.registered(tree, instances)
+    ]
     homes = [config.parents[1] for config in configs(repo)]
     if users:
         plan.notes.append(f"Other worktrees still use the store, such as {users[0]}.")

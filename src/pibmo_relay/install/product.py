@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from pibmo_relay.install import guide, host_hooks, host_server, hosts, scripts
 from pibmo_relay.install.hosts import HOSTS, Host
 from pibmo_relay.install.plan import FilePlan, peek, with_paragraph
+from pibmo_relay.install.repo import ProductRepo
 
 _IGNORE = "# This machine's mail settings.\n.relay/\n"
 
@@ -30,15 +31,24 @@ def add(
         guide.add(plan, host.guide, instance)
 
 
-def remove(plan: FilePlan, known: Collection[str] = ()) -> None:
-    """`known` names instances whose scripts may be gone."""
-    instances = sorted(scripts.installed_instances(plan.root) | {*known})
-    for name in instances:
+def remove(plan: FilePlan, repo: ProductRepo, instances: Collection[str]) -> None:
+    for name in sorted(instances):
         scripts.remove(plan, name)
     for host in hosts.registered(plan.root, instances):
-        host_hooks.remove(plan, host, instances)
+        if host.name == "codex" and _lends_hooks(repo, host, instances):
+            plan.notes.append(
+                f"{host.hooks_file} stays, since Codex reads it for the other worktrees too. "
+                "Run this again here once they are done."
+            )
+        else:
+            host_hooks.remove(plan, host, instances)
         host_server.remove(plan, host, instances)
     for host in HOSTS.values():
         if guide.BEGIN in peek(plan.root / host.guide):
             guide.remove(plan, host.guide)
     plan.remove_paragraph(".gitignore", _IGNORE)
+
+
+def _lends_hooks(repo: ProductRepo, host: Host, instances: Collection[str]) -> bool:
+    linked = repo.other_worktrees if repo.root == repo.main else []
+    return any(host in hosts.registered(tree, instances) for tree in linked)

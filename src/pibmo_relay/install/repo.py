@@ -23,6 +23,10 @@ class ProductRepo(NamedTuple):
     worktrees: tuple[Path, ...]
 
     @property
+    def other_worktrees(self) -> list[Path]:
+        return [tree for tree in self.worktrees if tree != self.root]
+
+    @property
     def sibling_store(self) -> Path:
         """Beside the repo, or beside whatever worktree or superproject holds it."""
         home = outer = self.main or self.root
