@@ -7,6 +7,7 @@ from pathlib import Path
 import trio
 
 from pibmo_relay import Draft, open_relay
+from pibmo_relay.model.leases import DEFAULT_SECONDS
 from stress.benchmarks import contention
 from stress.benchmarks.bench import Bench
 from stress.benchmarks.scoreboard import Cell
@@ -43,7 +44,7 @@ async def _drain(root: Path, cell: Cell, answer: bool) -> tuple[float, int]:
     """The seconds until the last task was done, and how many calls gave up."""
 
     async def work(member: Member) -> None:
-        while task := (await cluster.perform(member.client, Request("take", member.role))).id:
+        while task := (await cluster.perform(member.client, _take(member))).id:
             if answer:
                 done = Request("reply", member.role, body=task, type="report", target=task)
                 await cluster.perform(member.client, done)
@@ -58,7 +59,8 @@ async def _drain(root: Path, cell: Cell, answer: bool) -> tuple[float, int]:
     entries = cluster.history.entries
     taken = sorted(filter(None, (e.outcome.id for e in entries if e.request.kind == "take")))
     if taken != tasks:
-        raise HarnessError(f"{len(taken)} takes got {len({*taken})} of {len(tasks)} tasks")
+        why = {entry.outcome.defect or entry.outcome.reason for entry in entries} - {None}
+        raise HarnessError(f"{len(taken)} takes got {len({*taken})} of {len(tasks)} tasks: {why}")
     answers = {mail.body for mail in Branch(cluster.remote.bare, root / "fresh.git").mail}
     if answer and not answers >= {*tasks}:
         raise HarnessError(f"{len({*tasks} - answers)} answers did not reach the branch")
@@ -70,12 +72,16 @@ async def _drain(root: Path, cell: Cell, answer: bool) -> tuple[float, int]:
     return max(entry.end for entry in entries if entry.outcome.id), gave_up
 
 
+def _take(member: Member) -> Request:
+    return Request("take", member.role, seconds=DEFAULT_SECONDS)
+
+
 async def _take_alone(root: Path, cell: Cell) -> int:
     async with contention.ready_team(root, cell, contention.OURS) as cluster:
         (member,) = cluster.members
         await _post_tasks(cluster, 1)
         before = connections(cluster)
-        if not (outcome := await member.client.perform(Request("take", member.role))).id:
+        if not (outcome := await member.client.perform(_take(member))).id:
             raise HarnessError(f"the task was not taken: {outcome.defect or outcome.reason}")
         return connections(cluster) - before
 
