@@ -22,12 +22,13 @@ _UNSPACED = (
     "\ua000-\ua4cf\ua840-\ua87f"  # Yi, Phags-pa
     "\U00011700-\U0001174f"  # Ahom
     "\U00016fe0-\U0001b2ff"  # Tangut, Khitan, more kana, Nushu
+    "\u20e3\U0001f000-\U0001faff"  # emoji, the newer of which SQLite takes for letters
     "\U00020000-\U0003ffff"  # more Han
     "])"
 )
 _OTHER_WIDTH = "[\uff10-\uff19\uff21-\uff3a\uff41-\uff5a\uff66-\uffdc]+"
 # These choose how a character is drawn. As marks, they would join an emoji's next word.
-_SELECTORS = "[\ufe00-\ufe0f\u20e3\U000e0100-\U000e01ef]"
+_SELECTORS = "[\ufe00-\ufe0f\U000e0100-\U000e01ef]"
 
 
 def searchable(text: str) -> str:

@@ -3,7 +3,7 @@
 from pibmo_relay.store import open_requests
 
 # Raise this whenever the tables or their meaning change: an older index is then rebuilt.
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
 
 # `messages` mirrors the store. Its `facts` are a message's pointers and markers, each by its short
 # name; `orphans` keeps those that have no readable message. `boxes` is derived from them: a row for
@@ -23,8 +23,9 @@ CREATE TABLE orphans (id TEXT PRIMARY KEY, facts TEXT) WITHOUT ROWID;
 CREATE TABLE headers (n INTEGER, name TEXT, value TEXT);
 CREATE INDEX headers_by_value ON headers (value, name);
 CREATE TABLE boxes (
-    n INTEGER, owner TEXT, folder TEXT, read INTEGER, date TEXT, urgency INTEGER, read_at TEXT,
+    n INTEGER, owner TEXT, folder TEXT, read INTEGER, date TEXT, urgency INTEGER,
     PRIMARY KEY (n, owner, folder)) WITHOUT ROWID;
+CREATE TABLE last_read (owner TEXT PRIMARY KEY, stamp TEXT) WITHOUT ROWID;
 CREATE TABLE totals (
     owner TEXT, folder TEXT, read INTEGER, total INTEGER,
     PRIMARY KEY (owner, folder, read)) WITHOUT ROWID;

@@ -1,15 +1,16 @@
 """Advancing the index from one commit to another, by their difference."""
 
 import json
+import re
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from pibmo_relay.model.bound import decode_line, short_name, split_name
+from pibmo_relay.model.bound import decode_line, short_name
 from pibmo_relay.model.layout import Entry, is_peer, is_random
 from pibmo_relay.model.leases import LIVE_FILE
 from pibmo_relay.model.message import (
@@ -219,33 +220,35 @@ class _Update:
         return inserted
 
     def _insert_boxes(self, rows: list[Row], taken: Mapping[str, list[str]]) -> None:
-        boxes = (box for row in rows for box in _boxes(row, taken.get(row[1], ())))
-        self.db.executemany("INSERT OR IGNORE INTO boxes VALUES (?, ?, ?, ?, ?, ?, ?)", boxes)
+        boxes: list[Row] = []
+        for row in rows:
+            _add_boxes(boxes, row, taken.get(row[1], ()))
+        self.db.executemany("INSERT OR IGNORE INTO boxes VALUES (?, ?, ?, ?, ?, ?)", boxes)
+        readings = re.findall(r" ([^ /]+)/read\.(\w+)", "".join(f" {row[3]}" for row in rows))
+        self.db.executemany(
+            "INSERT INTO last_read VALUES (?, ?) "
+            "ON CONFLICT (owner) DO UPDATE SET stamp = max(stamp, excluded.stamp)",
+            dict(sorted(readings)).items(),
+        )
 
 
-def _boxes(row: Row, holders: Iterable[str]) -> Iterator[Row]:
+def _add_boxes(boxes: list[Row], row: Row, holders: Collection[str]) -> None:
     """The folders that a message is in. A task that others hold is not news to anyone else."""
     n, _, _, facts, sender, recipients, date, urgency = row[:8]
-    marked, pointers = {}, []
+    facts = f" {facts}"
     for short in facts.split():
-        owner, name, stamp = split_name(short)
-        if stamp:
-            marked[owner, name] = stamp
-        else:
-            pointers.append((owner, name))
-    for owner, box in pointers:
-        read_at = marked.get((owner, "read"))
-        if box == "sent":
-            yield n, owner, "sent", 1, date, urgency, read_at
-        elif (owner, "archived") in marked:
-            yield n, owner, "archive", 1, date, urgency, read_at
-        else:
-            read = bool(read_at) or any(holder != owner for holder in holders)
-            yield n, owner, "inbox", int(read), date, urgency, read_at
+        owner, _, name = short.partition("/")
+        if name == "sent":
+            boxes.append((n, owner, "sent", 1, date, urgency))
+        elif name == "inbox" and f" {owner}/archived." in facts:
+            boxes.append((n, owner, "archive", 1, date, urgency))
+        elif name == "inbox":
+            read = f" {owner}/read." in facts or any(holder != owner for holder in holders)
+            boxes.append((n, owner, "inbox", int(read), date, urgency))
     if is_peer(recipients) and not is_peer(sender):
         for peer in filter(is_peer, json.loads(recipients)):
-            state = next((one for one in _PEER_STATES if (peer, one) in marked), "unsent")
-            yield n, peer, f"peer:{state}", 1, date, urgency, None
+            state = next((one for one in _PEER_STATES if f" {peer}/{one}." in facts), "unsent")
+            boxes.append((n, peer, f"peer:{state}", 1, date, urgency))
 
 
 def _as_json(addresses: Iterable[str]) -> str:

@@ -86,6 +86,7 @@ class Queries:
             self.db.execute("SELECT 1 FROM orphans WHERE id = ?", [prefix]).fetchone()
             or self.snapshot.is_purged(prefix)
             or self.snapshot.locate(prefix) is not None
+            or self.snapshot.bound.holding(prefix)
         ):
             return prefix
         return self.resolve(prefix)
@@ -185,7 +186,7 @@ class Queries:
 
     def last_read(self) -> dict[str, datetime]:
         """When each role last read something. The time of an archiving would give it away."""
-        rows = self.db.execute("SELECT owner, max(read_at) FROM boxes GROUP BY owner")
+        rows = self.db.execute("SELECT owner, stamp FROM last_read")
         return {owner: date for owner, stamp in rows if (date := parse_stamp(stamp))}
 
     def thread(self, thread_id: str) -> list[str]:

@@ -1,0 +1,95 @@
+import pytest
+
+from pibmo_relay import Draft
+from pibmo_relay.store.bound_files import BoundFile
+from pibmo_relay.store.objects import Objects
+from tests.support import git
+
+FILE = "bound/0000.jsonl"
+
+
+@pytest.fixture
+def ids(team, monkeypatch, home):
+    """Six messages, of which the first two are bound. The first has an attachment."""
+    monkeypatch.setattr(Objects, "volume_size", 2)
+    (home / "log.txt").write_text("A log.")
+    first = team.lead.send(attach=[home / "log.txt"]).id
+    drafts = [Draft(to="analyst", subject="s", body="Some words.")] * 5
+    rest = team.lead.do("send_batch", drafts).ids
+    assert FILE in team.files()
+    return [first, *rest]
+
+
+def problems(member, **options):
+    return [f.problem for f in member.do("doctor", **options).findings if not f.harmless]
+
+
+def pushed_by_hand(team, files):
+    person = team.plain_clone("builder")
+    person.commit_by_hand(files)
+    person.git("push")
+
+
+def test_binding_is_no_edit_and_a_sound_volume_is_not_read_twice(team, ids, monkeypatch):
+    assert team.lead.do("doctor", history=True).findings == []
+    monkeypatch.setattr(
+        Objects, "read", lambda *args, read=Objects.read: opened(args) or read(*args)
+    )
+    blobs = set()
+
+    def opened(args):
+        blobs.add(str(args[1]))
+
+    monkeypatch.setattr("pibmo_relay.doctor.examine._RECENT_COMMITS", 1)
+    team.lead.send()
+    blobs.clear()
+    assert team.lead.do("doctor").findings == []
+    assert team.lead.git("rev-parse", f"HEAD:{FILE}") not in blobs
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda data: data.replace(b"Some words.", b"Other words."),
+        lambda data: data.replace(b'"analyst/inbox",', b""),
+        lambda data: data.replace(b'"text"', b"text"),
+        lambda data: None,
+    ],
+    ids=["edited", "pointer removed", "malformed", "deleted"],
+)
+def test_a_bound_file_changed_by_hand_is_restored_by_a_newcomer(team, ids, edit):
+    before = [team.lead.do("thread", one) for one in ids]
+    pushed_by_hand(team, {FILE: edit((team.lead.store / FILE).read_bytes())})
+
+    assert problems(team.analyst, history=True)
+    assert problems(team.analyst, history=True, fix=True) == []
+    team.analyst.do("upgrade")
+
+    assert [team.builder.do("thread", one) for one in ids] == before
+    assert team.analyst.inbox() == ids[::-1]
+    assert len(BoundFile(git(team.remote, "show", f"main:{FILE}").encode()).lines) == 2
+    assert not [name for name in team.files() if name.startswith(("mail/", "roles/"))]
+
+
+@pytest.mark.parametrize("content", [None, b"Not the log at all."])
+def test_an_attachment_changed_by_hand_is_named_and_restored(team, ids, content):
+    path = f"attachments/0000/{ids[0]}.0"
+    pushed_by_hand(team, {path: content})
+
+    assert path in problems(team.analyst)[-1]
+    assert problems(team.analyst, history=True, fix=True) == []
+    assert git(team.remote, "show", f"main:{path}") == "A log."
+
+
+def test_a_line_that_was_never_sound_is_named_until_it_is_purged(team, ids):
+    broken = "bbbbbbbb-0000-4000-8000-bbbbbbbbbbbb"
+    more = f'{{"id":"{broken}"}}\nnot a line\n'.encode()
+    pushed_by_hand(team, {FILE: (team.lead.store / FILE).read_bytes() + more, ".relay-id": "?"})
+
+    found = team.lead.do("doctor").findings
+    assert [f.harmless for f in found] == [False, True, True]
+    assert found[0].remedy.endswith(f"purge {broken}`.")
+
+    team.lead.do("purge", broken)
+    assert problems(team.lead) == []
+    assert team.analyst.inbox() == ids[::-1]
