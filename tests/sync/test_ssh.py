@@ -279,6 +279,14 @@ async def test_multiplexing_settings_in_the_ssh_config_win(host, line):
 
 
 @hosts
+def test_a_config_whose_path_is_not_ascii_is_watched_too(tmp_path, state, sockets):
+    config = tmp_path / "設定 é"
+    for text, shared in (("User git\n", True), ("ControlMaster no\n", False)):
+        config.write_text(text)
+        assert bool(share_connection("mail:x", f"ssh -F '{config}'", None, state)) == shared
+
+
+@hosts
 @pytest.mark.parametrize("trouble", ["long", "odd", "read-only", "missing", "open to others"])
 async def test_a_folder_that_cannot_hold_the_socket_is_passed_over(
     host, sockets, monkeypatch, trouble

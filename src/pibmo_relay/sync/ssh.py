@@ -157,7 +157,9 @@ def _ask_ssh(program: str, command: str, destination: list[str], clone: Path) ->
     answer = _run(["sh", "-c", f'{command} "$@"', "ssh", "-G", "-v", *destination], folder=clone)
     answer.check_returncode()
     read = re.findall(r"(?m)Reading configuration data (.+?)(?: \(parse only\))?$", answer.stderr)
-    files = [os.path.join(clone, name) for name in read]
+    # Its log spells other bytes than ASCII in octal.
+    names = (os.fsencode(name).decode("unicode_escape").encode("latin-1") for name in read)
+    files = [os.path.join(clone, os.fsdecode(name)) for name in names]
     text = "\n".join(map(read_text, files))
     home = _in_ssh_home("~/.ssh")
     included = [
