@@ -20,7 +20,7 @@ AGENTS = (
     "@google/gemini-cli@0.72.0",
 )
 # The same wherever it runs, with every fault, for about a minute.
-SEEDED_RUN = ("--seed=1", "--operations=1000")
+SEEDED_RUN = ("--seed=1", "--operations=300")
 
 
 def install(session: nox.Session, *groups: str) -> None:

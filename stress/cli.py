@@ -14,12 +14,15 @@ from typer import Option
 from stress.benchmarks.cli import bench_command
 from stress.faults import FAULTS, choose_faults, disk
 from stress.git import HarnessError
-from stress.options import AsJson, Out, each, say, span
+from stress.options import each, say, span
 from stress.plan import MAX_MEMBERS, Plan, Topology
 from stress.remotes import Transport
 from stress.report import Journal, Progress, counts, describe_run, verdict
 from stress.run import harness_error, run
 from stress.soak import plan_for, soak, totals
+
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Faults = Annotated[str, Option(help=f"all, none, or some of: {', '.join(FAULTS)}.")]
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -40,7 +43,7 @@ def one_run(
     backlog: Annotated[int, Option(min=0, help="Messages at the start.")] = 100,
     leases: Annotated[float, Option(min=0, max=1, help="The share on tasks and paths.")] = 0.2,
     volume: Annotated[int, Option(min=1, help="Messages in a volume.")] = 25,
-    faults: Annotated[str, Option(help=f"all, none, or some of: {', '.join(FAULTS)}.")] = "all",
+    faults: Faults = "all",
     chart: Annotated[Path | None, Option(help="Draw latency over time, as .png or .svg.")] = None,
     keep: Annotated[bool, Option("--keep", help="Keep the repositories of a pass too.")] = False,
     as_json: AsJson = False,
@@ -86,14 +89,17 @@ def soak_command(
     jobs: Annotated[
         int | None, Option(min=1, help="By default twice the cores, since faults make runs wait.")
     ] = None,
-    out: Out = None,
+    faults: Faults = "all",
+    out: Annotated[
+        Path | None, Option(file_okay=False, help="Keep results here, and resume from them.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run many seeds with every fault. With --out, a plan that has passed is not run again."""
+    """Run many seeds. With --out, a plan that has passed is not run again."""
     chosen = each(transports, Transport, "--transports")
     numbers = sorted({seed for part in each(seeds, span, "--seeds") for seed in part})
-    plans = [plan_for(seed, operations, chosen) for seed in numbers]
-    _warn_of_missing_faults("all")
+    plans = [plan_for(seed, operations, chosen, faults) for seed in numbers]
+    _warn_of_missing_faults(faults)
     journal = Journal(out and out / "soak.jsonl")
     passed = {record["command"] for record in journal.records if record["passed"]}
     waiting = [plan for plan in plans if plan.command not in passed]

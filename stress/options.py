@@ -1,19 +1,13 @@
-"""What the commands share: options, lists as values, and lines for the person waiting."""
+"""What the commands share: lists as values, and lines for the person waiting."""
 
 import re
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
 import typer
-from typer import Option
 
 T = TypeVar("T")
-AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Out = Annotated[
-    Path | None, Option(file_okay=False, help="Keep results here, and resume from them.")
-]
 
 
 def each(text: str, parse: Callable[[str], T], option: str) -> Sequence[T]:

@@ -1,4 +1,4 @@
-"""Many seeds, each with every fault that its transport can have."""
+"""Many seeds, by default each with every fault that its transport can have."""
 
 import multiprocessing
 import random
@@ -19,7 +19,9 @@ _TOPOLOGIES = (*Topology, Topology.PER_MEMBER, Topology.MIXED)
 _STORES = ((5, 0), (25, 100), (25, 100), (VOLUME_SIZE, 2 * VOLUME_SIZE - 20))
 
 
-def plan_for(seed: int, operations: int, transports: Sequence[Transport]) -> Plan:
+def plan_for(
+    seed: int, operations: int, transports: Sequence[Transport], faults: str = "all"
+) -> Plan:
     """The seed alone picks the team, so a soak can be split between machines or sittings."""
     rng, transport = random.Random(f"{seed}/soak"), transports[seed % len(transports)]
     volume, backlog = rng.choice(_STORES)
@@ -35,7 +37,7 @@ def plan_for(seed: int, operations: int, transports: Sequence[Transport]) -> Pla
         leases=rng.choice((0, 0.2, 0.5)),
         backlog=backlog,
         volume=volume,
-        faults=choose_faults("all", transport, members),
+        faults=choose_faults(faults, transport, members),
     )
 
 

@@ -15,6 +15,7 @@ _PATH = re.compile(
 _ATTACHMENT = re.compile(rf"attachments/(\d{{4,}})/({ID})\.(0|[1-9]\d*)")
 _BOUND = re.compile(r"bound/(\d{4,})(?:\.[1-9]\d*)?\.jsonl")
 _MAX_BOUND = 8 << 20
+MALFORMED = (ValueError, TypeError, KeyError, AttributeError)
 MARKERS = ("read", "archived")
 POINTERS = ("inbox", "sent")
 
@@ -59,8 +60,11 @@ class Mail:
     @property
     def attachments(self) -> list[tuple[str, int]]:
         """The name and size of each, as the header lists them."""
-        listed = json.loads(self.headers.get("attachments", "[]"))
-        return [(attachment["name"], attachment["size"]) for attachment in listed]
+        try:
+            listed = json.loads(self.headers.get("attachments", "[]"))
+            return [(attachment["name"], attachment["size"]) for attachment in listed]
+        except MALFORMED:
+            return []
 
     @property
     def pointers(self) -> set[Fact]:
@@ -76,7 +80,7 @@ def parse_file(path: str, data: bytes) -> list[File] | None:
     if match := _BOUND.fullmatch(path):
         try:
             return _unbind(_folder(match[1]), data)
-        except (ValueError, TypeError, KeyError):
+        except MALFORMED:
             return None
     match = _PATH.fullmatch(path)
     if match is None:
@@ -127,7 +131,7 @@ def parse_roster(data: bytes) -> frozenset[Fact] | None:
     try:
         members = json.loads(data)["members"]
         joined = {Fact("member", role=member["role"]) for member in members}
-    except (ValueError, KeyError, TypeError):
+    except MALFORMED:
         return None
     retired = {Fact("retired", role=m["role"]) for m in members if m.get("status") == "retired"}
     return frozenset(joined | retired)

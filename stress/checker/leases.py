@@ -14,7 +14,7 @@ from math import inf
 
 from stress.checker.branch import Branch
 from stress.checker.effects import only_moved_on
-from stress.checker.files import Fact, Mail
+from stress.checker.files import MALFORMED, Fact, Mail
 from stress.history import Entry, History, Violation
 
 REFUSALS = ("held", "nothing_free", "closed", "not_held")
@@ -43,7 +43,14 @@ def refusal(entry: Entry) -> str:
 
 
 def linearizable(branch: Branch, history: History) -> Iterator[Violation]:
-    model = _Model(branch, history)
+    changed = {}
+    for change in branch.other_changes:
+        if change.path == "leases/live.jsonl":
+            try:
+                changed[change.commit] = _parse(change.new or b"")
+            except MALFORMED:
+                yield Violation("torn", f"{change.commit[:10]} has a malformed {change.path}")
+    model = _Model(branch, history, changed)
     yield from model.steps()
     yield from model.grants()
     yield from model.refusals()
@@ -70,17 +77,14 @@ def _releases(entry: Entry, lease: Lease) -> bool:
 
 
 class _Model:
-    def __init__(self, branch: Branch, history: History) -> None:
-        self.branch, self.history = branch, history
+    """`changed` has the live leases of each commit that changed them."""
+
+    def __init__(self, branch: Branch, history: History, changed: dict[str, list[Lease]]) -> None:
+        self.branch, self.history, self.changed = branch, history, changed
         self.calls: dict[str, list[Entry]] = defaultdict(list)
         for entry in history.entries:
             self.calls[entry.request.kind].append(entry)
         self.claims = sorted(self.calls["take"] + self.calls["reserve"], key=lambda e: e.end)
-        self.changed = {
-            change.commit: _parse(change.new or b"")
-            for change in branch.other_changes
-            if change.path == "leases/live.jsonl"
-        }
         self.live: dict[str, list[Lease]] = defaultdict(list)
         self.granted_by: dict[Lease, list[str]] = defaultdict(list)
         for commit, parent in branch.parents.items():

@@ -33,6 +33,8 @@ def answers(branch: Branch, history: History) -> Iterator[Violation]:
         for entry in history.entries
         if not entry.request.invalid
         and entry.fault is None
+        # A claim cannot be queued, so under a fault no verdict is a fair answer.
+        and (refusal(entry) != "no_verdict" or history.calm(entry.start, entry.end))
         and not branch.has(Fact("purged", ids.get(entry.request.body) or entry.request.target))
     ]
     failed = [e for e in valid if e.outcome.status != "ok" and refusal(e) not in REFUSALS]

@@ -18,7 +18,9 @@ def lease(holder, generation, claim="src", since=0, until=1000):
     return {
         **({"id": claim} if len(claim) == 36 else {"paths": [claim]}),
         **{key: datetime.fromtimestamp(time, UTC).isoformat() for key, time in dates.items()},
-        "holder": holder, "generation": generation, "nonce": f"{holder}{generation}",
+        "holder": holder,
+        "generation": generation,
+        "nonce": f"{holder}{generation}",
     }
 
 
@@ -148,3 +150,9 @@ def test_a_task_is_held_or_finished_in_the_end_and_is_done_once(scene, task):
     assert scene.rules() == set()
     grant(scene, lease("c", 2, task))
     assert scene.rules() == {"double-grant"}
+
+
+def test_a_malformed_list_of_leases_is_caught(scene):
+    grant(scene, lease("a", 1))
+    scene.commit({"leases/live.jsonl": b'{"holder":'})
+    assert scene.rules() == {"torn"}

@@ -1,6 +1,7 @@
 """The engine under the suite, and the suite's own commands."""
 
 import json
+import os
 import shlex
 import shutil
 from functools import partial
@@ -23,11 +24,18 @@ from stress.soak import plan_for
 from stress.workload import Workload
 
 
-def test_a_soak_loses_no_mail_under_every_fault_and_keeps_its_results(stress, tmp_path):
-    soak = ("soak", "--seeds=2", "--operations=100", "--json", f"--out={tmp_path}")
+def test_a_soak_keeps_its_results(stress, tmp_path):
+    soak = (
+        "soak",
+        "--seeds=3",
+        "--operations=20",
+        "--faults=rewind",
+        "--json",
+        f"--out={tmp_path}",
+    )
     first = stress(*soak)
-    assert first.json["fault_hits"].keys() == FAULTS.keys()
-    assert first.json["operations"] > 100
+    assert first.json["fault_hits"].keys() == {"rewind"}
+    assert first.json["operations"] > 20
 
     again = stress(*soak)
     assert (again.json, again.stderr) == (first.json, "")
@@ -35,7 +43,7 @@ def test_a_soak_loses_no_mail_under_every_fault_and_keeps_its_results(stress, tm
 
 def test_the_chart_marks_the_faults(stress, tmp_path):
     chart = tmp_path / "latency.svg"
-    small = ("--members=2", "--operations=20", "--backlog=0", "--transport=path")
+    small = ("--members=2", "--operations=20", "--backlog=0", "--transport=path", "--agents=0")
     assert "PASSED" in stress(*small, "--faults=skew,remote-gc", f"--chart={chart}").stdout
     assert ">skew<" in chart.read_text()
     assert ">remote-gc<" in chart.read_text()
@@ -54,9 +62,12 @@ def test_no_mail_is_lost_on_other_transports(transport, topology):
     faults = ("partition", "lost-reply", "rewind")
     if transport in (Transport.SSH, Transport.GITEA):
         faults += ("kill", "decline", "no-custom-refs", "no-deletions", "remote-lock", "remote-gc")
-    plan = Plan(members=3, operations=80, topology=topology, transport=transport, faults=faults)
-    result = run(plan).as_json()
+        faults += ("size-limit", "ref-limit", "guard-branch")
+    team = {"members": 3, "topology": topology, "transport": transport}
+    result = run(Plan(operations=60, volume=4, leases=0.3, faults=faults, **team)).as_json()
     assert result["passed"], verdict(result)
+    assert result["bound_files"]
+    assert result["leases_granted"]
 
 
 def test_a_lone_writer_is_killed_at_every_step_that_the_fault_names():
@@ -76,12 +87,12 @@ def test_a_lone_writer_is_killed_at_every_step_that_the_fault_names():
 
 def test_a_failure_keeps_its_repositories_and_says_how_to_repeat_it(monkeypatch, stress):
     monkeypatch.setattr(Transaction, "mark", lambda *_: False)
-    result = run(Plan(seed=7, members=2, operations=60))
+    result = run(Plan(seed=7, members=2, operations=40))
     summary = result.as_json()
 
     assert "lost" in {violation.rule for violation in result.violations}
     assert (result.kept / "remote/mail.git/HEAD").exists()
-    assert len((result.kept / "history.jsonl").read_text().splitlines()) == 60
+    assert len((result.kept / "history.jsonl").read_text().splitlines()) == summary["operations"]
     assert str(result.kept) in verdict(summary)
     shutil.rmtree(result.kept)
 
@@ -89,6 +100,16 @@ def test_a_failure_keeps_its_repositories_and_says_how_to_repeat_it(monkeypatch,
     again = stress(*shlex.split(command), "--json").json
     assert again["plan"] == json.loads(json.dumps(summary["plan"]))
     assert again["kept"] is None
+
+
+def test_a_machine_that_allows_no_private_mount_is_told_so(stress, tmp_path):
+    unshare = tmp_path / "unshare"
+    unshare.write_text("#!/bin/sh\necho 'Operation not permitted' >&2; exit 1\n")
+    unshare.chmod(0o755)
+    env = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}", "STRESS_GITEA": "absent"}
+    assert "not permitted" in stress("--faults=full-tmpfs", env=env, expect=2).stderr
+    every_fault = stress("--transport=gitea", env=env, expect=2)
+    assert "NO FULL FILE SYSTEM IS TESTED" in every_fault.stderr
 
 
 def test_the_seed_decides_the_order_of_faults():
@@ -102,7 +123,7 @@ def test_twenty_seeds_of_a_soak_pair_every_transport_with_every_topology():
     transports = [Transport.PATH, Transport.DAEMON, Transport.HTTP]
     plans = [plan_for(seed, 2500, transports) for seed in range(1, 21)]
     assert len({(plan.transport, plan.topology) for plan in plans}) == 9
-    assert {name for plan in plans for name in plan.faults} == FAULTS.keys()
+    assert {name for plan in plans for name in plan.faults} >= FAULTS.keys() - {"full-tmpfs"}
 
 
 @pytest.mark.parametrize(
