@@ -1,5 +1,6 @@
 """One clone of a store: opening it, reading its truth, and committing to it."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -62,6 +63,8 @@ class Store:
         packs = set(os.listdir(self.git_dir / "objects" / "pack"))
         if not self._packs or self._packs - packs:
             self.reopen()
+        if self._packs - packs:
+            gc.collect()  # A Repository refers to itself, so nothing else closes its packs.
         self._packs = packs
 
     def ref(self, name: str) -> Oid | None:

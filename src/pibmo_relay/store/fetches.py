@@ -8,13 +8,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from pibmo_relay.model.errors import RelayError
 from pibmo_relay.store import refs
 from pibmo_relay.store.clone import Store
+from pibmo_relay.store.locks import FileLock
 from pibmo_relay.store.objects import Oid
 
 # Among the parked refs, a second name for the commit of the member who is about to land them all.
 LEADER = "turn"
 is_parked_name = re.compile(f"[0-9a-f]{{40}}|{LEADER}").fullmatch
+
+_CUT_AFTER = 2.0
 
 
 class Refs(NamedTuple):
@@ -70,3 +74,12 @@ def forget_abandoned(store: Store, older_than: float) -> None:
         if name.startswith(refs.FETCHES) and not (store.git_dir / name).parent.exists():
             with suppress(OSError, KeyError):
                 store.repo.references.delete(name)
+
+
+def forget_cut_downloads(store: Store) -> None:
+    """Remove what earlier tries left of a download that has now come whole."""
+    repacking = FileLock(store.state_dir / "packing.lock")
+    with suppress(OSError, RelayError), repacking.held(0):
+        for pack in store.git_dir.glob("objects/pack/tmp_pack_*"):
+            if time.time() - pack.stat().st_mtime > _CUT_AFTER:
+                pack.unlink()

@@ -1,5 +1,6 @@
 """The remote as one clone sees it: each call counted, bounded by silence, and learned from."""
 
+import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -137,6 +138,9 @@ class Remote:
         if flow is None or flow.finished:
             return None
         moving = flow.answered and (reading or flow.received or flow.upload > _LONG_TRANSFER)
+        if flow.received > _LONG_TRANSFER:
+            self._store.touch("downloading")
+            self._store.touch("handed-over")
         # A link can be slow to answer at all, and a reader would then never catch up.
         if moving or (reading and not self._was_silent(upstream)):
             self._worker.runtime.background(self._store.path)
@@ -237,10 +241,16 @@ class Remote:
         self, upstream: Upstream, patience: Patience, parked: bool
     ) -> tuple[Parked, Upstream | None]:
         store = self._store
-        while self._is_downloading():  # A second download would only halve the speed of both.
+        takes_over = (
+            trio.current_effective_deadline() == math.inf and store.age("handed-over") is not None
+        )
+        # A second download would only halve the speed of both.
+        while not takes_over and self._is_downloading():
             patience.waiting = True
             await trio.sleep(0.1)
         patience.waiting = False
+        if takes_over:
+            store.forget("handed-over")
         flow = patience.begin()
         flow.on_data = lambda flow: (
             store.touch("downloading") if flow.received > _LONG_TRANSFER else None
@@ -266,8 +276,10 @@ class Remote:
                 await self.download(upstream, flow, namespace, parked=parked)
                 return await self._worker.call(take)
             finally:
-                if flow.received > _LONG_TRANSFER:
+                if takes_over or flow.received > _LONG_TRANSFER:
                     store.forget("downloading")
+                if flow.finished and flow.received > _LONG_TRANSFER:
+                    fetches.forget_cut_downloads(store)
 
     def _read_parked(self, found: dict[str, Oid]) -> Parked:
         bundles = (
