@@ -4,8 +4,11 @@ import email.policy
 
 import pytest
 
+from pibmo_relay.model.errors import RelayError
+from pibmo_relay.model.message_ids import message_id
 from pibmo_relay.sites import eml, incoming, outgoing
 from pibmo_relay.sites.exchange import Exchange
+from pibmo_relay.sites.render import KIND_HEADER
 from pibmo_relay.sites.secrets import Secrets
 from pibmo_relay.sites.vault import folders, notes, plan
 from tests.sites.support import PEER, US, letter, letters_in, open_gate, put
@@ -125,3 +128,36 @@ def test_attachments_go_with_the_letter(team, mail):
         read = email.message_from_binary_file(file, policy=email.policy.default)
     assert read.get_body().get_content() == "Some words."
     assert [(part.get_filename(), part.get_content()) for part in read.iter_attachments()] == files
+
+
+def test_a_peer_is_told_of_a_cancel_and_sees_none_of_our_rules_for_requests(team, mail):
+    asked = team.lead.send(PEER, type="request").id
+    with pytest.raises(RelayError, match="another site"):
+        team.lead.send(PEER, any=True)
+    team.lead.do("cancel", asked, body="Not needed.")
+    cycle(team.lead, mail)
+    request, cancel = (eml.parse(p.read_bytes()) for p in sorted(mail.glob(f"mailroom/{PEER}/*")))
+    assert b"expects" not in request.original.lower()
+    assert (cancel.references, cancel.header(KIND_HEADER)) == (
+        (request.message_id,),
+        "notification",
+    )
+    assert (cancel.subject, "Not needed." in cancel.body) == ("Cancelled: Hello", True)
+
+
+def test_any_direct_reply_settles_a_request_between_sites(team, mail):
+    def arrives(subject, **headers):
+        put(mail, f"mailroom/{US}/{subject}.eml", data := letter(subject, **headers))
+        cycle(team.lead, mail)
+        return eml.parse(data).id
+
+    ours = team.lead.send(PEER, type="request").message
+    arrives("Noted", In_Reply_To=message_id(ours), X_EmailFS_Kind="notification")
+    assert team.lead.do("status").unanswered == []
+
+    first, second = (arrives(s, X_EmailFS_Kind="task", expects="any") for s in ("One", "Two"))
+    owed = team.lead.do("status").owed
+    assert {(m.id, m.expects) for m in owed} == {(first, None), (second, None)}
+    team.lead.do("reply", first, type="ack")
+    arrives("Withdrawn", In_Reply_To="<two@example.test>", X_Relay_Type="cancel")
+    assert team.lead.do("status").owed == []
