@@ -9,7 +9,7 @@ import pytest
 
 from pibmo_relay.locate import recorded_role
 from tests.install.project import Project
-from tests.support import BIN, cli, git, install, run
+from tests.support import BIN, cli, git, install, roster_of, run
 
 BOM = b"\xef\xbb\xbf"
 
@@ -276,3 +276,16 @@ def test_a_push_that_failed_is_not_called_synced(app, team):
 def test_an_abandoned_interview_writes_nothing(app):
     assert interviewed(app.root, "", "\x04").returncode == 130
     assert not app.store.exists()
+
+
+def test_a_member_whom_the_config_leaves_out_is_retired_and_keeps_its_mail(team):
+    lead = team.lead
+    sent = lead.send(to="builder")
+    config = ("--no-repo", "--store", lead.store, "--config", "-", "--json")
+    smaller = roster_of("lead", "analyst").encode()
+
+    actions = [install(*config, input=smaller).json["action"] for _ in range(2)]
+
+    assert actions == ["updated", "unchanged"]
+    assert lead.do("who").roster.members["builder"].status == "retired"
+    assert team.member("builder", "lead").inbox() == [sent.id]

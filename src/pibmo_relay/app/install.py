@@ -19,7 +19,7 @@ from pibmo_relay.locate import caller_at, recorded_role
 from pibmo_relay.mailbox.results import Written
 from pibmo_relay.model.errors import RelayError, install_advice
 from pibmo_relay.model.identity import identify
-from pibmo_relay.model.members import describe_change, with_members
+from pibmo_relay.model.members import describe_change, keeping_former, with_members
 from pibmo_relay.model.roster import Roster, build_roster
 from pibmo_relay.store.clone import Notify
 from pibmo_relay.store.index import Progress, no_progress
@@ -168,6 +168,8 @@ def _wanted(options: InstallOptions, before: Roster | None) -> Roster | None:
     if options.members:
         return with_members(before, options.members, "--members")
     roster = options.roster
+    if roster and before:
+        roster = keeping_former(roster, before)
     if roster and before and "sites" in before.data and "sites" not in roster.data:
         # `site add` writes these to the store's copy alone, so a person's file would drop them.
         return build_roster(roster.data | {"sites": before.data["sites"]})

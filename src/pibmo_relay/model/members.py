@@ -41,6 +41,17 @@ def with_retired(roster: Roster, role: str) -> Roster:
     return _rebuilt(roster, entries, "member retire")
 
 
+def keeping_former(roster: Roster, before: Roster) -> Roster:
+    """`roster`, with the members of `before` that it leaves out kept as retired.
+
+    Their mail can then still be read, and they are told why they cannot send.
+    """
+    entries, taken = _by_role(roster), {role.lower() for role in roster.members}
+    former = {role: entry for role, entry in _by_role(before).items() if role.lower() not in taken}
+    entries |= {role: entry | {"status": "retired"} for role, entry in former.items()}
+    return _rebuilt(roster, entries, "--config")
+
+
 def describe_change(before: Roster, after: Roster) -> list[str]:
     """A phrase for each member that differs."""
     phrases = []
