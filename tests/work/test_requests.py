@@ -191,3 +191,9 @@ def test_a_committed_roster_that_uses_groups_for_something_else_still_opens():
     assert build_roster(odd).groups == {"x": ("b",)}
     with pytest.raises(RelayError, match="groups"):
         build_roster(odd, strict=True)
+
+
+def test_a_written_roster_cannot_split_a_group_by_letter_case():
+    members = [{"role": "a", "groups": ["qa"]}, {"role": "b", "groups": ["QA"]}]
+    with pytest.raises(RelayError, match="differ only by letter case"):
+        build_roster({"members": members}, strict=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 from pibmo_relay.mailbox.views import DEFAULT_LIMIT, Mailbox
 from pibmo_relay.mailbox.workload import Holding, task_leases, workload
@@ -12,10 +12,12 @@ from pibmo_relay.model.leases import Lease
 from pibmo_relay.model.message import Header, format_date
 from pibmo_relay.model.message_ids import message_id
 from pibmo_relay.model.results import Noted
-from pibmo_relay.model.site_results import TaskFile
 from pibmo_relay.store.changes import Add
 from pibmo_relay.store.open_requests import standing
 from pibmo_relay.store.queries import PeerState, Queries
+
+if TYPE_CHECKING:
+    from pibmo_relay.model.site_results import TaskFile
 
 _PEER_STATES: tuple[PeerState, ...] = get_args(PeerState)
 
@@ -95,7 +97,7 @@ class Status(Noted):
     unanswered: list[Tracked]
     unanswered_total: int
     peer_mail: list[Tracked]
-    tasks: Sequence[TaskFile]
+    tasks: Sequence["TaskFile"]
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -153,7 +155,7 @@ def receipts(mailbox: Mailbox, q: Queries, message: Header) -> Tracked:
 
 
 def status(
-    mailbox: Mailbox, tasks: Sequence[TaskFile] = (), held: Sequence[tuple[str, str]] = ()
+    mailbox: Mailbox, tasks: Sequence["TaskFile"] = (), held: Sequence[tuple[str, str]] = ()
 ) -> Status:
     store, who = mailbox.store, mailbox.who()
     role = mailbox.viewer(who.roster)

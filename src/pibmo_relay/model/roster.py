@@ -252,6 +252,9 @@ def _members(entries: Any, strict: bool) -> dict[str, Member]:
             (member.checkout_path or "/").startswith("/"),
             f"'checkout_path' of {role!r} must be an absolute path.",
         )
+        for group in member.groups if strict else ():
+            twin = spellings.setdefault(f"@{group.lower()}", group)
+            _expect(twin == group, f"the groups {twin!r} and {group!r} differ only by letter case.")
         members[role] = member
     return members
 
