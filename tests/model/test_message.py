@@ -1,3 +1,4 @@
+import uuid
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from pibmo_relay import Draft, RelayError
 from pibmo_relay.model.compose import address_reply, compose
 from pibmo_relay.model.layout import Entry, parse_path
-from pibmo_relay.model.message import decode, encode
+from pibmo_relay.model.message import decode, encode, parse_header, parse_usual_header
 from pibmo_relay.model.text import inert, inert_block
 from pibmo_relay.model.threads import thread_order
 from tests.support import ROLES, roster_of
@@ -109,3 +110,23 @@ def test_every_kind_of_path_parses_back(volume):
     ]:
         assert parse_path(entry.path) == entry
         assert parse_path(f"../{entry.path}") is None
+
+
+@given(st.data())
+def test_the_quick_parser_agrees_with_the_general_one(data):
+    head = (
+        f"---\nid: {uuid.UUID(int=1)}\nfrom: lead\nto: a, ops.far\ncc: b\nsubject:  Hi: there \n"
+        f"type: request\npriority: low\nexpects: any\nthread: {uuid.UUID(int=2)}\n"
+        f"in_reply_to: {uuid.UUID(int=3)}\ndate: 2027-01-04T09:30:12.482913Z\n---\nBody"
+    )
+    start = data.draw(st.integers(0, len(head)))
+    end = data.draw(st.integers(start, start + 2))
+    text = head[:start] + data.draw(st.text(" \n\r\0,.:-aZ9", max_size=2)) + head[end:]
+
+    def outcome(parse):
+        try:
+            return parse(text)
+        except ValueError:
+            return None
+
+    assert outcome(parse_usual_header) == outcome(parse_header)

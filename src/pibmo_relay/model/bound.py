@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import NamedTuple
 
 from pibmo_relay.model.layout import ADDRESS, FACT, ROLE, STAMP, VOLUME, Entry
@@ -14,7 +15,6 @@ MAX_BOUND_FILE = 8 << 20
 _START = b'{"id":"'
 _ID = slice(len(_START), len(_START) + 36)
 _PATH = rf"{BOUND_FOLDER}/(0000|{VOLUME})(?:\.([1-9][0-9]{{0,8}}))?\.jsonl"
-_NAMES = rf"(?:{ROLE}/(?:inbox|sent)\n)*\0(?:(?:{ROLE}|{ADDRESS})/{FACT}\.{STAMP}\n)*"
 
 
 class BoundPath(NamedTuple):
@@ -73,17 +73,21 @@ def split_name(short: str) -> tuple[str, str, str]:
 def decode_line(raw: bytes) -> Line:
     """Parse one line, but not the message in it. Raises ValueError if it is malformed."""
     try:
-        line = Line(**json.loads(raw.decode()))
+        found = json.loads(raw.decode())
+        line = Line(found["id"], found["pointers"], found["markers"], found["text"])
         names = "\n".join([*line.pointers, "\0"]) + "\n".join([*line.markers, ""])
-        if (
-            re.fullmatch(_NAMES, names)
-            and raw.startswith(_START + line.id.encode())
-            and line.text.encode()
-        ):
-            return line
-    except (TypeError, AttributeError, RecursionError):
+        if _names_pattern().fullmatch(names) and raw[_ID] == line.id.encode():
+            # JSON can spell half of a surrogate pair, which is no text.
+            if line.text.isascii() or line.text.encode():
+                return line
+    except (KeyError, TypeError, AttributeError, RecursionError):
         pass
     raise ValueError("it is not a bound message")
+
+
+@cache
+def _names_pattern() -> re.Pattern[str]:
+    return re.compile(rf"(?:{ROLE}/(?:inbox|sent)\n)*\0(?:(?:{ROLE}|{ADDRESS})/{FACT}\.{STAMP}\n)*")
 
 
 def split_lines(data: bytes) -> dict[str, bytes]:

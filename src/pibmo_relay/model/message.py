@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, NamedTuple
 
 from pibmo_relay.model.errors import RelayError
@@ -36,11 +37,9 @@ _FRAME = re.compile(r"---\r?\n(.*?)\r?\n---(?:\r?\n|\Z)", re.DOTALL)
 # What `encode_header` writes for most mail. Indexing a large store is mostly parsing this.
 _WHO = f"(?:{ROLE}|{ADDRESS})"
 _USUAL = (
-    rf"---\nid: (?P<id>{ID})\nfrom: (?P<sender>{_WHO})\nto: (?P<to>{_WHO}(?:, {_WHO})*)\n"
-    rf"(?:cc: (?P<cc>{_WHO}(?:, {_WHO})*)\n)?subject: (?P<subject>[^\n\r\0]*)\n"
-    r"type: (?P<type>[a-z]+)\npriority: (?P<priority>[a-z]+)\n(?:expects: (?P<expects>each|any)\n)?"
-    rf"thread: (?P<thread>{ID})\n(?:in_reply_to: (?P<in_reply_to>{ID})\n)?"
-    r"date: (?P<date>[0-9T:.Z-]+)\n---\n"
+    rf"---\nid: ({ID})\nfrom: ({_WHO})\nto: ({_WHO}(?:, {_WHO})*)\n(?:cc: ({_WHO}(?:, {_WHO})*)\n)?"
+    r"subject: ([^\n\r\0]*)\ntype: ([a-z]+)\npriority: ([a-z]+)\n(?:expects: (each|any)\n)?"
+    rf"thread: ({ID})\n(?:in_reply_to: ({ID})\n)?date: ([0-9T:.Z-]+)\n---\n"
 )
 _NOT_IN_A_NAME = "[\x00-\x1f\x7f\ud800-\udfff]"
 _is_id = re.compile(ID).fullmatch
@@ -212,17 +211,39 @@ def decode_header(text: str) -> Header:
     return Header(**parse_header(text)[0])
 
 
+def decode_headers(texts: Sequence[str]) -> list[Header]:
+    """`decode_header` of each, by whichever parser is quicker for so many."""
+    parse = parse_usual_header if len(texts) > 200 else parse_header
+    return [Header(**parse(text)[0]) for text in texts]
+
+
 def parse_usual_header(text: str) -> tuple[dict[str, Any], int]:
     """As `parse_header`: several times as quick after a few milliseconds for its pattern."""
-    usual = re.match(_USUAL, text)
+    usual = _usual_pattern().match(text)
     if usual is None:
         return parse_header(text)
-    fields: dict[str, Any] = usual.groupdict()
-    fields["to"] = tuple(fields["to"].split(", "))
-    fields["cc"] = tuple(fields["cc"].split(", ")) if fields["cc"] else ()
-    fields["date"] = parse_date(fields["date"])
-    fields["headers"] = fields["attachments"] = ()
+    one, sender, to, cc, subject, kind, priority, expects, thread, parent, date = usual.groups()
+    fields = {
+        "id": one,
+        "sender": sender,
+        "to": tuple(to.split(", ")),
+        "cc": tuple(cc.split(", ")) if cc else (),
+        "subject": subject,
+        "type": kind,
+        "priority": priority,
+        "thread": thread,
+        "in_reply_to": parent,
+        "date": parse_date(date),
+        "headers": (),
+        "attachments": (),
+        "expects": expects,
+    }
     return fields, usual.end()
+
+
+@cache
+def _usual_pattern() -> re.Pattern[str]:
+    return re.compile(_USUAL)
 
 
 def parse_header(text: str) -> tuple[dict[str, Any], int]:

@@ -45,8 +45,9 @@ def advance(
     db: sqlite3.Connection, old: Snapshot, new: Snapshot, volume_done: Callable[[], None]
 ) -> None:
     """Bring the tables from `old` up to `new`, one volume at a time."""
-    update = _Update(db, new)
-    whole = [volume for volume in sorted(new.bound.volumes) if not old.has_volume(volume)]
+    update = _Update(db, new, first_time=old.tree is None)
+    arrived = () if new.bound is old.bound else new.bound.volumes.keys() - old.bound.volumes.keys()
+    whole = sorted(volume for volume in arrived if not old.has_loose(volume))
     repeats: dict[str, _Edit] = {}
     for volume, files in groupby(new.bound.read_through(whole), lambda item: item[0].volume):
         for _, lines in files:
@@ -69,7 +70,7 @@ def advance(
         update.edit(edits)
         volume_done()
 
-    update.link_late_parents(first_time=old.tree is None)
+    update.link_late_parents()
     tasks = open_requests.derive(db, update.conversing) if update.conversing else []
     if old.blob(LIVE_FILE) != new.blob(LIVE_FILE):
         holders = [(one.task.id, one.holder) for one in leases.on_record(new) if one.task]
@@ -81,7 +82,8 @@ def advance(
 class _Update:
     """`conversing` gathers the ids that may bear on where a request stands."""
 
-    def __init__(self, db: sqlite3.Connection, snapshot: Snapshot) -> None:
+    def __init__(self, db: sqlite3.Connection, snapshot: Snapshot, *, first_time: bool) -> None:
+        self._first_time = first_time
         self.db = db
         self.snapshot = snapshot
         self.conversing: set[str | None] = set()
@@ -93,7 +95,7 @@ class _Update:
     def add_bound(self, volume: int, lines: Mapping[str, bytes]) -> dict[str, _Edit]:
         """Add a whole bound file. Returns the facts of messages that are purged or here already."""
         rows, left = [], {}
-        purged = self.snapshot.folder("purged") or ()
+        is_purged = self.snapshot.is_purged if self.snapshot.folder("purged") else None
         for message_id, raw in lines.items():
             try:
                 line = decode_line(raw)
@@ -102,7 +104,7 @@ class _Update:
                 row = self._row(message_id, volume, facts, text, *parse_usual_header(text))
             except ValueError:
                 continue
-            if message_id in purged and self.snapshot.is_purged(message_id):
+            if is_purged and is_purged(message_id):
                 left[message_id] = _Edit(facts.split())
             else:
                 rows.append(row)
@@ -153,10 +155,10 @@ class _Update:
         self.db.executemany("DELETE FROM boxes WHERE n = ?", [row[:1] for row in rows])
         self._insert_boxes(rows, taken)
 
-    def link_late_parents(self, *, first_time: bool) -> None:
+    def link_late_parents(self) -> None:
         """For new mail that crosses sites, and new replies in a thread that has joined another."""
         ids = self._crossing
-        if self.conversing and not first_time:
+        if self.conversing and not self._first_time:
             query = (
                 "SELECT m.id FROM json_each(?) t CROSS JOIN messages m ON m.id = t.value "
                 "CROSS JOIN messages root ON root.id = m.thread AND root.thread != root.id"
@@ -194,7 +196,7 @@ class _Update:
         self._last += 1
         if m["headers"]:
             self._headers += [(self._last, name.lower(), value) for name, value in m["headers"]]
-        if m["in_reply_to"] or m["type"] == "request":
+        if m["type"] == "request" or (m["in_reply_to"] and not self._first_time):
             self.conversing.add(message_id)
         to = _as_json(m["to"])
         recipients = _as_json(dict.fromkeys(m["to"] + m["cc"])) if m["cc"] else to
