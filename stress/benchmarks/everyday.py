@@ -100,7 +100,8 @@ def exchange(bench: Bench) -> None:
 
     def work(cluster: Cluster) -> None:
         for member in cluster.members:
-            teams.catch_up(member)
+            run(*teams.sending(member))  # Or the asker is warned that nobody may be there.
+        teams.catch_up(cluster.members[0])
         with teams.git_calls() as calls, ThreadPoolExecutor() as threads:
             asker, answerer = (McpProgram(m.store, m.role) for m in cluster.members)
             try:

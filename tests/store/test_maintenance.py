@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import gc
 import os
 import time
 
@@ -53,6 +54,27 @@ def test_a_clone_is_packed_though_the_user_asks_for_bitmaps(team, store, setting
     with FileLock(store.state_dir / "packing.lock").held(60):
         assert git(store.path, "count-objects").startswith("0 objects")
     assert team.lead.inbox("sent") == [sent.id]
+
+
+def test_a_store_that_lives_long_lets_go_of_packs_that_were_deleted(store):
+    store.let_go()
+    gc.collect()
+    before = len(os.listdir("/dev/fd"))
+    for number in range(8):
+        files = {str(name): b"%d" % number for name in range(6)}
+        store.objects.commit(write_commit(store.objects, None, files, [], "Add"))
+    store.let_go()
+    with store.commit_lock():
+        for pack in store.git_dir.glob("objects/pack/*.idx"):
+            listed = git(store.path, "show-index", input=pack.read_bytes())
+            store.repo.odb.read(listed.split()[1])
+    gc.collect()  # As time does, this moves the repository to where few collections look.
+    assert len(os.listdir("/dev/fd")) >= before + 8
+    git(store.path, "repack", "-adk")
+
+    store.let_go()
+
+    assert len(os.listdir("/dev/fd")) <= before
 
 
 def test_dead_downloads_are_swept_with_no_repack_due_and_live_ones_stay(store):
