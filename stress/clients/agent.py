@@ -126,7 +126,8 @@ class Agent:
         if done.returncode or done.stderr:
             return Outcome("unknown", defect=f"a hook exited {done.returncode}: {done.stderr!r}")
         answer = json.loads(done.stdout or "{}")
-        banner = answer.get("hookSpecificOutput", {}).get("additionalContext", "")
+        context = answer.get("hookSpecificOutput", {}).get("additionalContext", "")
+        banner = context.partition("Open work (")[0]
         seen = tuple(re.findall(rf"^  ({ID})  ", banner, re.MULTILINE))
         total = re.search(r"([\d,]+) unread message", banner)
         return Outcome(
