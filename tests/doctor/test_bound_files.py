@@ -32,19 +32,16 @@ def pushed_by_hand(team, files):
 
 def test_binding_is_no_edit_and_a_sound_volume_is_not_read_twice(team, ids, monkeypatch):
     assert team.lead.do("doctor", history=True).findings == []
-    monkeypatch.setattr(
-        Objects, "read", lambda *args, read=Objects.read: opened(args) or read(*args)
-    )
-    blobs = set()
-
-    def opened(args):
-        blobs.add(str(args[1]))
-
-    monkeypatch.setattr("pibmo_relay.doctor.examine._RECENT_COMMITS", 1)
     team.lead.send()
-    blobs.clear()
+    team.lead.do("doctor")
+    read, opened = Objects.read, set()
+    monkeypatch.setattr(Objects, "read", lambda *args: opened.add(str(args[1])) or read(*args))
+    blob = team.lead.git("rev-parse", f"HEAD:{FILE}")
+
     assert team.lead.do("doctor").findings == []
-    assert team.lead.git("rev-parse", f"HEAD:{FILE}") not in blobs
+    assert blob not in opened
+    team.lead.do("doctor", history=True)
+    assert blob in opened
 
 
 @pytest.mark.parametrize(

@@ -61,10 +61,10 @@ def _lines(found: "Diagnosis") -> Iterator[str]:
 
 
 def upgrade(ctx: typer.Context, timeout: PushTimeout = None) -> None:
-    """Move a store that 0.1.0 made to format 4, and bind its older volumes.
+    """Move a store that 0.1.0 made to format 4.
 
     Run it once every member has this release: 0.1.0 then refuses the store, and keeps its queue.
-    It is safe to interrupt and to repeat. Exits 1 if it could not finish.
+    It binds the older volumes, and is safe to interrupt and to repeat. Exits 1 if unfinished.
     """
     session = current(ctx)
     done = session.run(lambda relay: relay.upgrade(), timeout)

@@ -76,10 +76,9 @@ def decode_line(raw: bytes) -> Line:
         found = json.loads(raw.decode())
         line = Line(found["id"], found["pointers"], found["markers"], found["text"])
         names = "\n".join([*line.pointers, "\0"]) + "\n".join([*line.markers, ""])
+        line.text.encode()  # JSON can spell half of a surrogate pair, which is no text.
         if _names_pattern().fullmatch(names) and raw[_ID] == line.id.encode():
-            # JSON can spell half of a surrogate pair, which is no text.
-            if line.text.isascii() or line.text.encode():
-                return line
+            return line
     except (KeyError, TypeError, AttributeError, RecursionError):
         pass
     raise ValueError("it is not a bound message")

@@ -43,7 +43,8 @@ def bind(tx: Transaction, step: int = _STEP) -> None:
     """Bind about `step` messages that are due, if the gate allows. Call it just before `write`."""
     if not tx.allows_format_4:
         return
-    bind_new(tx)
+    if _is_batch(tx):
+        _bind_added(tx)
     snapshot, budget = tx.snapshot, step + len(tx.added)
     late = {}
     for volume in snapshot.loose_volumes:
@@ -68,9 +69,16 @@ def is_due(snapshot: Snapshot) -> bool:
 
 
 def bind_new(tx: Transaction) -> None:
-    """Bind what a large `tx` adds to older volumes, which is cheaper than writing it loose."""
-    if len(tx.added) < tx.snapshot.objects.volume_size or not tx.allows_format_4:
-        return
+    """For a commit that is not being pushed: `bind`, if it is cheaper than writing it loose."""
+    if _is_batch(tx):
+        bind(tx)
+
+
+def _is_batch(tx: Transaction) -> bool:
+    return len(tx.added) >= tx.snapshot.objects.volume_size
+
+
+def _bind_added(tx: Transaction) -> None:
     older = (v for v in set(tx.added.values()) if v <= tx.newest_volume - LOOSE_VOLUMES)
     paths: dict[int, list[str]] = {volume: [] for volume in older}
     for path in tx.files:

@@ -30,6 +30,8 @@ from pibmo_relay.store.snapshot import Snapshot
 Row = tuple[Any, ...]
 
 _PEER_STATES = ("handled", "delivered", "sent")
+# Their conversations are all in memory together.
+_JUDGED_AT_ONCE = 2000
 
 
 @dataclass
@@ -71,7 +73,9 @@ def advance(
         volume_done()
 
     update.link_late_parents()
-    tasks = open_requests.derive(db, update.conversing) if update.conversing else []
+    tasks = []
+    for start in range(0, len(update.conversing), _JUDGED_AT_ONCE):
+        tasks += open_requests.derive(db, update.conversing[start : start + _JUDGED_AT_ONCE])
     if old.blob(LIVE_FILE) != new.blob(LIVE_FILE):
         holders = [(one.task.id, one.holder) for one in leases.on_record(new) if one.task]
         tasks += open_requests.mirror_holders(db, holders)
@@ -86,7 +90,7 @@ class _Update:
         self._first_time = first_time
         self.db = db
         self.snapshot = snapshot
-        self.conversing: set[str | None] = set()
+        self.conversing: list[str | None] = []
         (self._last,) = db.execute("SELECT total(seq) FROM sqlite_sequence").fetchone()
         self._last = int(self._last)
         self._headers: list[Row] = []
@@ -133,7 +137,7 @@ class _Update:
                 continue
             if stored is not None:
                 db.execute("DELETE FROM messages WHERE id = ?", [message_id])
-                self.conversing.add(parent)
+                self.conversing.append(parent)
             if edit.volume is not None and (row := self._load(message_id, edit.volume, facts)):
                 rows.append(row)
             elif facts:
@@ -163,12 +167,12 @@ class _Update:
                 "SELECT m.id FROM json_each(?) t CROSS JOIN messages m ON m.id = t.value "
                 "CROSS JOIN messages root ON root.id = m.thread AND root.thread != root.id"
             )
-            ids += [one for (one,) in self.db.execute(query, [json.dumps([*self.conversing])])]
+            ids += [one for (one,) in self.db.execute(query, [json.dumps(self.conversing)])]
         for one in ids:
             for (head,) in self.db.execute(
                 "SELECT head FROM messages WHERE id = ?", [one]
             ).fetchall():
-                self.conversing |= late_parents.link(self.db, decode_header(head))
+                self.conversing += late_parents.link(self.db, decode_header(head))
 
     def _take_orphans(self, message_id: str) -> str:
         found = self.db.execute("SELECT facts FROM orphans WHERE id = ?", [message_id]).fetchone()
@@ -197,7 +201,7 @@ class _Update:
         if m["headers"]:
             self._headers += [(self._last, name.lower(), value) for name, value in m["headers"]]
         if m["type"] == "request" or (m["in_reply_to"] and not self._first_time):
-            self.conversing.add(message_id)
+            self.conversing.append(message_id)
         to = _as_json(m["to"])
         recipients = _as_json(dict.fromkeys(m["to"] + m["cc"])) if m["cc"] else to
         if is_peer(m["sender"] + recipients):

@@ -11,7 +11,7 @@ from pibmo_relay.store.salvage import damaged_objects
 from pibmo_relay.store.snapshot import Snapshot
 
 _LOG = (
-    *("log", "--format=%x00%H %P", "--name-only", "--no-renames", "--no-show-signature"),
+    *("log", "--format=%x00%H %P%x00%ce", "--name-only", "--no-renames", "--no-show-signature"),
     *("--diff-filter=DMT", "--diff-merges=first-parent", "--no-color", "--no-ext-diff"),
 )
 
@@ -38,14 +38,14 @@ def rewriting_commits(
 ) -> Iterator[tuple[Snapshot, Snapshot]]:
     """Each commit that changed or removed a file, after its parent, newest first.
 
-    Only the `newest` commits are looked at, or with None all that the clone has.
+    Only people's commits among the `newest` are looked at, or with None all that the clone has.
     """
     snapshot = store.snapshot()
     older = islice(snapshot.history(), newest, newest + 1) if newest else ()
     span = [str(snapshot.commit), *(f"^{past.commit}" for past in older), "--"]
     for line in run_git(store.path, *_LOG, *span, timeout=timeout).stdout.split("\n"):
-        if line.startswith("\0"):
-            commit, parent = (store.at(Oid(hex=name)) for name in line[1:].split()[:2])
+        if line.startswith("\0") and not (newest and line.endswith("@pibmo-relay.invalid")):
+            commit, parent = (store.at(Oid(hex=name)) for name in line.split("\0")[1].split()[:2])
             yield parent, commit
 
 

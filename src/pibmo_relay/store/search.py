@@ -29,8 +29,8 @@ _FILTERS = {
     "until": "m.date < :until",
 }
 
-# Of more matches than this, only the newest so many are ranked, and as many again whose subject
-# matches. Scoring every one of a common word's would cost as much as the store is large.
+# Of more matches than this, those in the subject come first, and then the best of the newest so
+# many. Scoring every match of a common word would cost as much as the store is large.
 _RANKED = 500
 
 # snippet() is quadratic in the hits within one body, so a long one is cut at its first.
@@ -52,8 +52,8 @@ def search(
     if not words:
         matches = f"FROM messages m WHERE {narrowed}"
         (total,) = db.execute(f"SELECT count(*) {matches}", values).fetchone()
-        newest = db.execute(f"SELECT n {matches} ORDER BY date DESC, n DESC LIMIT :limit", values)
-        return {n: None for (n,) in newest}, total
+        rows = db.execute(f"SELECT n {matches} ORDER BY date DESC, n DESC LIMIT :limit", values)
+        return {n: None for (n,) in rows}, total
 
     terms = [searchable(word) for word in words]
     # Quoted, each word is a phrase of plain text and cannot be read as FTS syntax.
@@ -65,18 +65,19 @@ def search(
     matches = f"{joined if given else 'FROM words WHERE'} words MATCH :phrases"
     (total,) = db.execute(f"SELECT count(*) {matches}", values).fetchone()
 
-    def ranked(query: str, most: int) -> list[tuple[float, str, int]]:
-        return db.execute(
-            f"SELECT -bm25(words, 5.0, 1.0), date, n {joined} words MATCH :query "
+    def newest(score: str, query: str, most: int) -> list[int]:
+        rows = db.execute(
+            f"SELECT {score}, date, n {joined} words MATCH :query "
             "ORDER BY words.rowid DESC LIMIT :most",
             values | {"query": query, "most": most},
-        ).fetchall()
+        )
+        return [n for _, _, n in sorted(rows, reverse=True)]
 
     most = max(_RANKED, limit) if limit else total
-    scored = ranked(phrases, most)
-    if total > most:
-        scored += ranked(f"subject: ({phrases})", most)
-    best = [*dict.fromkeys(n for _, _, n in sorted(scored, reverse=True))][: limit or None]
+    best = newest("0", f"subject: ({phrases})", most) if total > most else []
+    if not 0 < limit <= len(best):
+        best += newest("-bm25(words, 5.0, 1.0)", phrases, most)
+    best = [*dict.fromkeys(best)][: limit or None]
     snippets = f"SELECT {_SNIPPET} FROM words WHERE words MATCH :phrases AND rowid = :n"
     return {
         n: readable(db.execute(snippets, values | {"n": n}).fetchone()[0])[:240] for n in best
