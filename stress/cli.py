@@ -1,4 +1,4 @@
-"""`python -m stress`: one run, `soak` or `bench`."""
+"""`python -m stress`: one run, `soak`, `simulate` or `bench`."""
 
 import json
 import os
@@ -19,6 +19,7 @@ from stress.plan import MAX_MEMBERS, Plan, Topology
 from stress.remotes import Transport
 from stress.report import Journal, Progress, counts, describe_run, verdict
 from stress.run import harness_error, run
+from stress.simulator.cli import simulate_command
 from stress.soak import plan_for, soak, totals
 
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
@@ -126,6 +127,7 @@ def _warn_of_missing_faults(asked: str) -> None:
         say(f"WARNING: NO FULL FILE SYSTEM IS TESTED. The fault full-tmpfs is left out: {obstacle}")
 
 
+app.command("simulate")(simulate_command)
 app.command("bench")(bench_command)
 
 

@@ -16,6 +16,7 @@ Kind = Literal[
     "read",
     "read-all",
     "hook",
+    "wait",
     "archive",
     "purge",
     "roster",

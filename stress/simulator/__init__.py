@@ -1,0 +1,1 @@
+"""The real engine in one process, where a seed decides the network, the clocks and every race."""

@@ -1,0 +1,113 @@
+"""One simulated run, judged by the same checker as a real one."""
+
+import hashlib
+import os
+import tempfile
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+from unittest import mock
+
+import trio
+from trio._core import _run as scheduler
+from trio.testing import MockClock
+
+from pibmo_relay import log_to
+from stress.checker import check
+from stress.checker.branch import Branch
+from stress.format import create_store
+from stress.git import git, workspace
+from stress.history import Violation
+from stress.measure import tally
+from stress.plan import Plan
+from stress.run import harness_error
+from stress.simulator.plans import command
+from stress.simulator.remote import Server
+from stress.simulator.world import World
+
+Record = dict[str, Any]
+
+_MEMORY = "/dev/shm"
+
+
+def simulate(plan: Plan, *, keep: bool = False) -> Record:
+    """Carry `plan` out. With `keep`, its repositories, history and trace stay. Raises HarnessError.
+
+    The result is the same in every process that has the same PYTHONHASHSEED.
+    """
+    with _in_memory(), workspace() as root:
+        began, bare = _cpu_seconds(), root / "remote.git"
+        create_store(bare, plan.roles, messages=plan.backlog, volume=plan.volume)
+        git(bare, "config", "core.compression", "0")
+        world = World(plan, root, Server(bare))
+        violations = _live(world)
+        world.server.save()
+        lived, branch = _cpu_seconds(), Branch(bare)
+        violations = violations or check(branch, world.history, [world.machines[0].store])
+
+        history, entries = world.history, world.history.entries
+        trace = "".join(f"{when:.6f} {what} {more}\n" for when, what, more in world.trace)
+        story = f"{entries}{trace}{world.server.refs}".replace(str(root), "")
+        if keep:
+            (root / "keep").touch()
+            history.save(root / "history.jsonl")
+            (root / "trace.log").write_text(trace)
+        return {
+            "passed": not violations,
+            "digest": hashlib.sha256(story.encode()).hexdigest(),
+            "plan": asdict(plan),
+            "command": command(plan),
+            "operations": len(entries),
+            "online": sum(not entry.request.offline for entry in entries),
+            "simulated_seconds": round(max((entry.end for entry in entries), default=0), 1),
+            "cpu_seconds": round(lived - began, 2),
+            "checker_cpu_seconds": round(_cpu_seconds() - lived, 2),
+            "outcomes": tally(entry.outcome.status for entry in entries),
+            "kinds": tally(entry.request.kind for entry in entries),
+            "bound_files": len(branch.bound),
+            "leases_granted": sum(bool(entry.outcome.generation) for entry in entries),
+            "fault_hits": dict(sorted(world.hits.items())),
+            "engine_events": dict(sorted(world.events.items())),
+            "violations": [asdict(violation) for violation in violations],
+            "kept": str(root) if keep else None,
+        }
+
+
+def _live(world: World) -> list[Violation]:
+    """Run the world to its end. An error outside any operation is a finding too."""
+    # Trio has no public way to seed its scheduler. Its own pytest plugin uses these two.
+    scheduler._r.seed(world.plan.seed)
+    log_to(world)
+    try:
+        with (
+            mock.patch.object(scheduler, "_ALLOW_DETERMINISTIC_SCHEDULING", True),
+            mock.patch.object(trio.to_thread, "run_sync", _inline),
+        ):
+            trio.run(world.run, clock=MockClock(autojump_threshold=0))
+    except Exception as error:  # noqa: BLE001
+        if cause := harness_error(error):
+            raise cause from None
+        return [Violation("defect", traceback.format_exc())]
+    finally:
+        log_to(None)
+    return []
+
+
+async def _inline(work: Any, *arguments: Any, **_: Any) -> Any:
+    """A real thread would race the mock clock."""
+    await trio.lowlevel.checkpoint()
+    return work(*arguments)
+
+
+@contextmanager
+def _in_memory() -> Iterator[None]:
+    """Put temporary folders on a memory file system, if there is one and TMPDIR names no other."""
+    usable = "TMPDIR" not in os.environ and os.access(_MEMORY, os.W_OK)
+    with mock.patch.object(tempfile, "tempdir", _MEMORY if usable else tempfile.tempdir):
+        yield
+
+
+def _cpu_seconds() -> float:
+    return sum(os.times()[:4])
