@@ -6,12 +6,13 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from stress.options import AsJson, Out, each, say, span
+from stress.options import each, say, span
 from stress.plan import Plan, Topology
 from stress.report import Journal, counts, verdict
 from stress.simulator.faults import FAULTS
@@ -43,8 +44,10 @@ def simulate_command(
         bool, Option("--shrink/--no-shrink", help="Cut the first failure down.")
     ] = True,
     keep: Annotated[bool, Option("--keep", help="Keep repositories, history and trace.")] = False,
-    out: Out = None,
-    as_json: AsJson = False,
+    out: Annotated[
+        Path | None, Option(file_okay=False, help="Keep results here, and resume from them.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Run the real engine on a simulated network and clock. A seed repeats a run exactly."""
     spans = each(seed or str(random.randrange(10**6)), span, "--seed")

@@ -105,15 +105,14 @@ class World:
                     )
                     storm.enter_context(FAULTS[name](target))
                 self.trace.append((start, "storm" if names else "calm", names))
-                for self._number in range(self._number + 1, self._number + length + 1):
+                for _ in range(min(length, plan.operations - self._number)):
+                    self._number += 1
                     await trio.sleep(rng.expovariate(1 / gap))
                     await workload.advance(self._number)
                     if rng.random() < _WAITS:
                         member = rng.choice(self._members)
                         wait = Request("wait", member.role, timeout=rng.uniform(0.5, 3))
                         load.start_soon(team.perform, member, wait)
-                    if self._number == plan.operations:
-                        break
                 await trio.sleep(gap)
             for name in names:
                 hits = self.hits[name] - before[name]
@@ -132,9 +131,7 @@ class World:
                     await trio.sleep(1)
             return
         left = sorted(await replica.call(deliverable))
-        detail = (
-            f"{member.role} still had {left[:3]} queued {LANDS_WITHIN:g} s after the last fault"
-        )
+        detail = f"{member.role} had {left[:3]} queued {LANDS_WITHIN:g} s after the last fault"
         self.history.violations.append(Violation("stalled", detail))
 
     async def _close(self, processes: trio.Nursery) -> None:
