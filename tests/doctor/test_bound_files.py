@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from pibmo_relay import Draft
+from pibmo_relay.model.message import encode
 from pibmo_relay.store.bound_files import BoundFile
 from pibmo_relay.store.objects import Objects
 from tests.support import git
@@ -90,3 +93,13 @@ def test_a_line_that_was_never_sound_is_named_until_it_is_purged(team, ids):
     team.lead.do("purge", broken)
     assert problems(team.lead) == []
     assert team.analyst.inbox() == ids[::-1]
+
+
+@pytest.mark.parametrize("body", ["Other words.", None], ids=["edited", "malformed"])
+def test_a_loose_file_that_hides_a_bound_message_is_an_edit(team, ids, body):
+    (stored,) = team.lead.do("thread", ids[1])
+    pushed_by_hand(team, {f"mail/{ids[1]}.md": encode(replace(stored, body=body)) if body else "?"})
+
+    assert f"mail/{ids[1]}.md was edited" in problems(team.lead)[0]
+    assert problems(team.lead, fix=True) == []
+    assert team.analyst.do("thread", ids[1]) == [stored]

@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import trio
+from views import shown
 
 from pibmo_relay.model import layout
 from tests.sites.support import letter, team_with_site
@@ -43,18 +44,6 @@ def fill(team):
     parked = park_and_vanish(team, builder)
     lead.do("read", lead.inbox(offline=True)[-1], offline=True)
     return {"purged": purged, "parked": parked, "queued": lead.send(queue=True).id}
-
-
-async def shown(member):
-    async with member.open() as relay:
-        view = {}
-        for folder in ("inbox", "archive", "sent"):
-            items = (await relay.list(folder, limit=0)).messages
-            view[folder] = [item.as_json() for item in items]
-            for item in view[folder]:
-                thread = await relay.thread(item["id"])
-                item["body"] = next(one.body for one in thread if one.id == item["id"])
-        return view
 
 
 def record(name, volume_size):

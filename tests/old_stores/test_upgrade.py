@@ -8,6 +8,7 @@ import pytest
 import trio
 
 from pibmo_relay import RelayError
+from tests.old_stores.views import shown
 from tests.support import ROLES, Member, Team, git, run
 
 HERE = Path(__file__).parent
@@ -45,19 +46,6 @@ def restore(root, name):
 def joined(remote, role):
     git(remote.parent, "clone", remote, role)
     return Member(remote.parent / role, role)
-
-
-async def shown(member):
-    async with member.open() as relay:
-        view = {}
-        for folder in ("inbox", "archive", "sent"):
-            items = (await relay.list(folder, limit=0)).messages
-            view[folder] = [item.as_json() for item in items]
-            for item in view[folder]:
-                thread = await relay.thread(item["id"])
-                item["body"] = next(one.body for one in thread if one.id == item["id"])
-                assert item.pop("size") == len(item["body"].encode())
-        return view
 
 
 def everyone_sees(member):

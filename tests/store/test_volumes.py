@@ -1,6 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
+from pibmo_relay import Draft
 from pibmo_relay.store.objects import Objects
+from tests.support import git
 
 
 @pytest.fixture(autouse=True)
@@ -43,3 +47,28 @@ def test_the_volume_size_is_a_git_setting(team):
     team.lead.git("config", "relay.volumeSize", "1")
     ids = [team.lead.cli(*send, "--json").json["id"] for _ in range(2)]
     assert f"volumes/0001/mail/{ids[1]}.md" in team.files()
+
+
+def test_a_clone_many_volumes_behind_lands_its_queue_and_a_rewind_is_healed(team):
+    lead, analyst = team.lead, team.analyst
+    first, doomed = (lead.send().id for _ in range(2))
+    early = git(team.remote, "rev-parse", "main")
+    analyst.do("flush")
+    analyst.do("archive", [first, doomed], queue=True)
+    late = analyst.send(to="lead", queue=True).id
+    drafts = [Draft(to="analyst", subject="s", body="b", key=str(n)) for n in range(12)]
+    batch = lead.do("send_batch", drafts).ids
+    lead.do("purge", doomed)
+
+    analyst.do("flush")
+    assert analyst.do("send_batch", [replace(drafts[1], sender="lead")]).ids == batch[1:2]
+    assert analyst.notices == []
+    git(team.remote, "update-ref", "refs/heads/main", early)
+    analyst.do("flush")
+
+    newcomer = team.member("analyst", "newcomer")
+    assert (newcomer.inbox(), newcomer.inbox("archive")) == (batch[::-1], [first])
+    assert newcomer.inbox("sent") == [late]
+    assert newcomer.do("doctor", history=True).findings == []
+    assert git(team.remote, "show", "main:.relay-version") == "pibmo-relay/4 bound-volumes"
+    assert git(team.remote, "grep", "-l", doomed, "main", expect=1) == ""

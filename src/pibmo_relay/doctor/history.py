@@ -8,7 +8,7 @@ from pibmo_relay.model.layout import Entry
 from pibmo_relay.store.changes import Add, Restore, rank
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.differences import differences, same
-from pibmo_relay.store.inspection import rewriting_commits
+from pibmo_relay.store.inspection import suspect_commits
 from pibmo_relay.store.objects import Oid, blob_id
 from pibmo_relay.store.snapshot import Snapshot
 from pibmo_relay.store.transaction import Transaction
@@ -28,8 +28,8 @@ def originals(store: Store, timeout: float, newest: int | None) -> dict[Entry, O
     """
     found = {}
     # Newest first, so each older version replaces the one before it.
-    for parent, commit in rewriting_commits(store, timeout, newest):
-        for entry, _, was in differences(commit, parent, removals=False):
+    for parent, commit in suspect_commits(store, timeout, newest):
+        for entry, was, _ in differences(parent, commit):
             if was is not None and (
                 entry.kind != "message" or parent.message(entry.volume, entry.id)
             ):

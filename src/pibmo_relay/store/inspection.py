@@ -1,7 +1,7 @@
 """What `doctor` asks git about a clone."""
 
+import re
 from collections.abc import Iterator
-from itertools import islice
 
 from pibmo_relay.store import refs
 from pibmo_relay.store.clone import Store
@@ -10,9 +10,11 @@ from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.salvage import damaged_objects
 from pibmo_relay.store.snapshot import Snapshot
 
-_LOG = (
-    *("log", "--format=%x00%H %P%x00%ce", "--name-only", "--no-renames", "--no-show-signature"),
-    *("--diff-filter=DMT", "--diff-merges=first-parent", "--no-color", "--no-ext-diff"),
+_is_hash = re.compile("[0-9a-f]{40}").fullmatch
+_LOG = ("log", "--no-show-signature", "--no-color")
+_ONLY_REWRITES = (
+    *("--diff-filter=DMT", "--diff-merges=first-parent"),
+    *("--name-only", "--no-renames", "--no-ext-diff"),
 )
 
 
@@ -33,20 +35,25 @@ def object_damage(store: Store, timeout: float, *, history: bool) -> str | None:
     return " ".join((checked.stderr + checked.stdout).split()) if checked.returncode else None
 
 
-def rewriting_commits(
+def suspect_commits(
     store: Store, timeout: float, newest: int | None
 ) -> Iterator[tuple[Snapshot, Snapshot]]:
-    """Each commit that changed or removed a file, after its parent, newest first.
+    """The commits that may have changed mail, each after its parent, newest first.
 
-    Only people's commits among the `newest` are looked at, or with None all that the clone has.
+    These are people's, even if they only add: a loose file stands before a bound one. With no
+    limit to the `newest`, they are also our own that changed or removed a file.
     """
-    snapshot = store.snapshot()
-    older = islice(snapshot.history(), newest, newest + 1) if newest else ()
-    span = [str(snapshot.commit), *(f"^{past.commit}" for past in older), "--"]
-    for line in run_git(store.path, *_LOG, *span, timeout=timeout).stdout.split("\n"):
-        if line.startswith("\0") and not (newest and line.endswith("@pibmo-relay.invalid")):
-            commit, parent = (store.at(Oid(hex=name)) for name in line.split("\0")[1].split()[:2])
-            yield parent, commit
+
+    def log(*options: str) -> list[str]:
+        tip = str(store.snapshot().commit)
+        return run_git(store.path, *_LOG, *options, tip, "--", timeout=timeout).stdout.split("\n")
+
+    rewrites = set() if newest else set(filter(_is_hash, log("--format=%H", *_ONLY_REWRITES)))
+    for line in log("--format=%H %P%x00%ce", f"--max-count={newest or -1}"):
+        ids, _, committer = line.partition("\0")
+        commit, _, parents = ids.partition(" ")
+        if parents and (commit in rewrites or not committer.endswith("@pibmo-relay.invalid")):
+            yield store.at(Oid(hex=parents[:40])), store.at(Oid(hex=commit))
 
 
 def uncommitted_paths(store: Store) -> list[str]:
