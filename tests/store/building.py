@@ -90,3 +90,7 @@ def entries(store, snapshot):
 def query(store, ask, **options):
     with closing(Index(store)) as index:
         return index.query(ask, **options)
+
+
+def indexed(q):
+    return {one for (one,) in q.db.execute("SELECT id FROM messages")}

@@ -18,6 +18,7 @@ from tests.store.building import (
     by_hand,
     commit,
     entries,
+    indexed,
     message,
     move,
     new_store,
@@ -131,7 +132,7 @@ def test_a_purge_takes_the_line_and_no_stale_clone_brings_it_back(store):
 def test_a_line_with_a_tombstone_is_not_read(store):
     bind_all(store)
     commit(store, by_hand({f"purged/{MAIL[2].id}": b""}))
-    assert query(store, lambda q: q.ids()) == {one.id for one in MAIL} - {MAIL[2].id}
+    assert query(store, indexed) == {one.id for one in MAIL} - {MAIL[2].id}
 
 
 @pytest.mark.parametrize("damage", [None, b"", b"not json\n", b"\xff" * (9 << 20)], ids=range(4))
@@ -213,7 +214,7 @@ def shown(q):
     folders = [(role, box) for role in ROLES for box in ("inbox", "archive", "sent")]
     return (
         {key: (q.folder(*key), q.total(*key), q.total(*key, unread=True)) for key in folders},
-        {one: (q.message(one), [q.facts(one, role) for role in ROLES]) for one in q.ids()},
+        {one: (q.message(one), [q.facts(one, role) for role in ROLES]) for one in indexed(q)},
         sorted(q.db.execute("SELECT * FROM owed")),
     )
 

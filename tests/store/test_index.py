@@ -7,7 +7,7 @@ import pytest
 from pibmo_relay import RelayError
 from pibmo_relay.store.binding import bind
 from pibmo_relay.store.locks import FileLock
-from tests.store.building import START, adding, commit, message, new_store, query
+from tests.store.building import START, adding, commit, indexed, message, new_store, query
 
 
 def foreign(path):
@@ -64,4 +64,4 @@ def test_the_index_waits_for_its_lock_no_longer_than_the_store_does(tmp_path):
     store = new_store(tmp_path / "store")
     store.patience = 0
     with FileLock(store.state_dir / "index.lock").held(0), pytest.raises(RelayError, match="0 s"):
-        query(store, lambda q: q.ids())
+        query(store, indexed)

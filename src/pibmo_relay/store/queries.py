@@ -91,9 +91,6 @@ class Queries:
             return prefix
         return self.resolve(prefix)
 
-    def ids(self) -> set[str]:
-        return {message_id for (message_id,) in self.db.execute("SELECT id FROM messages")}
-
     def mirrors(self, readable: Mapping[int, set[str]]) -> bool:
         """Whether it has just these ids in these volumes. An id in two volumes is in either."""
         query = "SELECT id FROM messages WHERE volume IN (SELECT value FROM json_each(?))"
