@@ -84,7 +84,9 @@ def _requests_while(
     """Requests a minute, counted once every agent has started. Busy ones also send."""
     with ExitStack() as stack:
         ended = [stack.enter_context(_agent(agent, m, _SLOW_TOOL_CALL)) for m in members]
-        # Each makes a request as it starts, which is not the cost of keeping watch.
+        # Each makes a request as it starts, which is not the cost of keeping watch. However busy
+        # the machine, they have started when a command that began after them has ended.
+        run(*teams.command_of(members[0], "list"))
         time.sleep(min(window, 10))
         before, start = teams.connections(cluster), time.perf_counter()
         with ThreadPoolExecutor(len(members)) as threads:
@@ -97,8 +99,10 @@ def _requests_while(
             rate = (teams.connections(cluster) - before) * 60 / (time.perf_counter() - start)
             for send in sends:
                 send.result()
-        if not rate or any(has_ended() for has_ended in ended):
-            raise HarnessError(f"{agent} did not keep watch for {window:g} s")
+        if any(has_ended() for has_ended in ended):
+            raise HarnessError(f"{agent} ended, though no mail came")
+        if not rate:
+            raise HarnessError(f"{agent} made no request in {window:g} s")
     return rate
 
 

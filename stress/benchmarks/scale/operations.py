@@ -58,7 +58,8 @@ def _large_body(_: Clone) -> Values:
 
 def _arrive(clone: Clone, body: str = "", parent: Header | None = None) -> Values:
     """A teammate's message lands on the remote, so the command has something to fetch."""
-    draft = Draft(to=READER, subject="News", body=body or prose(_RNG, 80))
+    kind = "report" if parent else "info"
+    draft = Draft(to=READER, subject="News", body=body or prose(_RNG, 80), type=kind)
     message = compose(draft, WRITER, _ROSTER, datetime.now(UTC), parent)
     author, date, files = sending(message, clone.spec.newest_volume)
     append(clone.remote, author, date, {entry.path: data for entry, data in files.items()})
