@@ -21,6 +21,7 @@ AGENTS = (
 )
 # The same wherever it runs, with every fault, for about a minute.
 SEEDED_RUN = ("--seed=1", "--operations=300")
+SIMULATED_RUN = ("--seed=1-10", "--operations=300")
 
 
 def install(session: nox.Session, *groups: str) -> None:
@@ -57,6 +58,20 @@ def stress(session: nox.Session) -> None:
     """The stress suite: a seeded run, or whatever follows `--`."""
     install(session, "stress")
     session.run("python", "-m", "stress", *(session.posargs or SEEDED_RUN))
+
+
+@nox.session
+def simulate(session: nox.Session) -> None:
+    """The simulator: a few seeds, or whatever follows `--`."""
+    install(session, "stress")
+    session.run("python", "-m", "stress", "simulate", *(session.posargs or SIMULATED_RUN))
+
+
+@nox.session
+def plant(session: nox.Session) -> None:
+    """Plant ten bugs in the engine, one at a time, for the simulator to catch."""
+    install(session, "stress")
+    session.run("python", "-m", "stress", "plant", *session.posargs)
 
 
 @nox.session

@@ -1,4 +1,4 @@
-"""`python -m stress`: one run, `soak`, `simulate` or `bench`."""
+"""`python -m stress`: one run, `soak`, `simulate`, `plant` or `bench`."""
 
 import json
 import os
@@ -20,6 +20,7 @@ from stress.remotes import Transport
 from stress.report import Journal, Progress, counts, describe_run, verdict
 from stress.run import harness_error, run
 from stress.simulator.cli import simulate_command
+from stress.simulator.planting import plant_command
 from stress.soak import plan_for, soak, totals
 
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
@@ -128,6 +129,7 @@ def _warn_of_missing_faults(asked: str) -> None:
 
 
 app.command("simulate")(simulate_command)
+app.command("plant")(plant_command)
 app.command("bench")(bench_command)
 
 

@@ -12,6 +12,8 @@ from random import Random
 import pygit2
 from pygit2.enums import FileMode
 
+from pibmo_relay.store.files import read_text
+from pibmo_relay.store.refs import BASE
 from pibmo_relay.sync.transport import Update
 from stress.git import BRANCH, REWOUND
 from stress.history import History, Rewind
@@ -160,8 +162,30 @@ def _spoil(name: str, path: str, content: bytes | None, target: Target) -> Itera
     yield
 
 
+@contextmanager
+def _reboot(target: Target) -> Iterator[None]:
+    for machine in target.victims():
+        machine.reboot()
+        target.hits["reboot"] += 1
+    yield
+
+
+@contextmanager
+def _make_shallow(target: Target) -> Iterator[None]:
+    """A clone is left as one that has only just joined: with no history behind the tip it saw."""
+    machine = target.rng.choice(target.machines)
+    base = read_text(machine.store / ".git" / BASE)
+    if base and base in target.server.repo and base not in target.history.planted:
+        machine.reboot()
+        machine.link.cut_history([pygit2.Oid(hex=base)], 1)
+        target.hits["shallow"] += 1
+    yield
+
+
 FAULTS: dict[str, Callable[[Target], AbstractContextManager[None]]] = {
     "crash": partial(_machines, "crash_chance", (0.003, 0.01, 0.03)),
+    "reboot": _reboot,
+    "shallow": _make_shallow,
     "pause": partial(_machines, "pause_chance", (0.05, 0.3)),
     "skew": _skew,
     "partition": partial(_links, "outage", (REFUSED, REFUSED, SILENCE)),

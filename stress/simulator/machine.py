@@ -54,11 +54,17 @@ class Machine:
             maintain=self._maintain,
         )
         self._nursery = nursery
+        self._processes: list[Process] = []
 
     def start(self, main: Callable[[], Awaitable[None]]) -> Process:
         process = Process(f"{self.store}/.git/", self._is_fatal)
         self._nursery.start_soon(process.run, main)
+        self._processes = [*(one for one in self._processes if not one.ended.is_set()), process]
         return process
+
+    def reboot(self) -> None:
+        for process in self._processes:
+            process.kill()
 
     async def poll(self) -> None:
         """What a hook does: start the background sync, and wait a little for its poll."""

@@ -46,6 +46,8 @@ class Link:
     """What git says while the link is down, or SILENCE."""
     chances: dict[str, float] = field(default_factory=dict)
     """Of a `lost-request`, a `lost-reply` and a `late-push`."""
+    losses: Sequence[str] = (HUNG_UP, HUNG_UP, SILENCE)
+    """How a lost request or reply can show."""
     _downloaded: int = 0
 
     def __post_init__(self) -> None:
@@ -154,7 +156,7 @@ class Link:
         if outage := self.outage:
             self.hits["host-busy" if outage == BUSY else "partition"] += 1
         elif self._strikes(loss):
-            outage = self.rng.choice((HUNG_UP, HUNG_UP, SILENCE))
+            outage = self.rng.choice(self.losses)
         if outage == SILENCE:
             await trio.sleep_forever()
         if outage:

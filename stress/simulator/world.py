@@ -85,16 +85,16 @@ class World:
         self.trace.append((trio.current_time(), role, line))
 
     async def _weather(self, team: Team, workload: Workload, load: trio.Nursery) -> None:
-        """Release the workload. A shorter plan, or one with fewer faults, has the same storms."""
+        """Release the workload, in spells. A shorter plan is the start of a longer one."""
         plan, history, spell = self.plan, self.history, 0
         while self._number < plan.operations:
             rng, spell = Random(f"{plan.seed}/spell{spell}"), spell + 1
-            drawn = rng.choices([*WEIGHTS], [*WEIGHTS.values()], k=rng.randint(1, 4))
-            names = [
-                name for name in dict.fromkeys(drawn) if name in plan.faults and spell % 3 != 1
-            ]
+            # Weighted sampling by a key for each, so that leaving one out changes few storms.
+            keys = {name: rng.random() ** (1 / weight) for name, weight in WEIGHTS.items()}
+            most = rng.randint(1, 3) if spell % 3 != 1 else 0
+            names = sorted(plan.faults, key=keys.__getitem__, reverse=True)[:most]
             # A long storm leaves a clone that is cut off many volumes behind.
-            length = rng.choice((10, 20, 40, 40, 120))
+            length = rng.choice((10, 20, 20, 40, 100) if most else (15, 30))
             gap = self._round_trip * rng.choice((0.2, 2, 6, 6, 20))
             start, before = history.now(), self.hits.copy()
             with ExitStack() as storm:
