@@ -176,7 +176,8 @@ def make_clone(server: Server, path: Path, settings: str = "") -> None:
     """An empty repository whose remote is `server`, and whose config ends with `settings`."""
     files = {
         "HEAD": "ref: refs/heads/main\n",
-        "config": f'[core]\ncompression = 0\n[remote "origin"]\nurl = simulated:mail\n{settings}',
+        "config": "[core]\ncompression = 0\nlogAllRefUpdates = false\n"
+        f'[remote "origin"]\nurl = simulated:mail\n{settings}',
         "objects/info/alternates": f"{server.bare}/objects\n",
     }
     for folder in ("objects/info", "objects/pack", "refs/heads", "refs/remotes/origin"):

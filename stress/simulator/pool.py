@@ -7,12 +7,19 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from unittest import mock
 
+import pygit2
+
 
 @contextmanager
 def open_pool(jobs: int) -> Iterator[ProcessPoolExecutor]:
-    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"))
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _trust_the_disk)
     try:
         with mock.patch.dict(os.environ, PYTHONHASHSEED="0"):
             yield pool
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _trust_the_disk() -> None:
+    """No simulated fault damages an object, and hashing each one that is read is costly."""
+    pygit2.settings.enable_strict_hash_verification(False)

@@ -5,6 +5,7 @@ Python unwinds what it cannot abandon, so a dead process is barred from the disk
 `finally` blocks can tidy up, and only its locks are released, as the kernel would release them.
 """
 
+import os
 import sys
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
@@ -61,6 +62,12 @@ def step(name: str) -> None:
             process.kill()
         if process.dead:
             raise Killed
+
+
+def pwrite(fd: int, data: bytes, offset: int, real: Callable[..., int] = os.pwrite) -> int:
+    """For `os.pwrite`, which has no audit event. A dead holder's name must stay in its lock."""
+    process = _current.get()
+    return len(data) if process and process.dead else real(fd, data, offset)
 
 
 @cache

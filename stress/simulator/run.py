@@ -24,6 +24,7 @@ from stress.measure import tally
 from stress.plan import Plan
 from stress.run import harness_error
 from stress.simulator.plans import command
+from stress.simulator.processes import pwrite
 from stress.simulator.remote import Server
 from stress.simulator.world import World
 
@@ -84,6 +85,7 @@ def _live(world: World) -> list[Violation]:
         with (
             mock.patch.object(scheduler, "_ALLOW_DETERMINISTIC_SCHEDULING", True),
             mock.patch.object(trio.to_thread, "run_sync", _inline),
+            mock.patch.object(os, "pwrite", pwrite),
         ):
             trio.run(world.run, clock=MockClock(autojump_threshold=0))
     except Exception as error:  # noqa: BLE001
