@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from itertools import count
 
 import trio
 
@@ -23,6 +24,7 @@ _PATHS = (
 # The short ones expire, and are taken over, while their holders think they have them.
 _SECONDS = (1, 2, 5, 600, 600)
 _RECENT = 5
+_PATIENCE = 5
 
 
 class LeaseWorkload:
@@ -56,15 +58,16 @@ class LeaseWorkload:
             await self._team.perform(member.client, release)
 
     async def _work_until_idle(self, member: Actor) -> None:
-        take = Request("take", member.role, seconds=600)
+        take, undecided = Request("take", member.role, seconds=600), count(1)
         # Bounded, so that a product which grants a task again and again is caught and not awaited.
         for number in range(len(self._team.history.entries)):
-            task = (await self._team.perform(member.client, take)).id
-            if task is None:
+            taken = await self._team.perform(member.client, take)
+            if taken.id:
+                body = f"last-{member.role}-{number} Done."
+                answer = Request("reply", member.role, body=body, type="report", target=taken.id)
+                await self._team.perform(member.client, answer)
+            elif not (taken.reason or "").startswith("no_verdict") or next(undecided) == _PATIENCE:
                 return
-            body = f"last-{member.role}-{number} Done."
-            answer = Request("reply", member.role, body=body, type="report", target=task)
-            await self._team.perform(member.client, answer)
 
     def _request(self, rng: random.Random, role: str, message: Request) -> Request:
         (action,) = rng.choices(list(_WEIGHTS), list(_WEIGHTS.values()))

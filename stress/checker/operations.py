@@ -93,7 +93,9 @@ def markers_and_roster(branch: Branch, history: History) -> Iterator[Violation]:
     takers = {entry.request.role for entry in history.entries if entry.request.kind == "take"}
     tasks = {mail.id for mail in branch.ever.values() if mail.is_task}
     for fact in sorted(required):
-        if not branch.has(fact) and not branch.has(Fact("purged", fact.id)):
+        # Reading a task that another member holds leaves it unread, in case it comes free.
+        optional = fact.what == "read" and fact.id in tasks
+        if not (optional or branch.has(fact) or branch.has(Fact("purged", fact.id))):
             yield Violation("lost", f"{fact} was acknowledged")
     for fact in sorted(branch.added_by.keys() - allowed):
         excused = fact.what == "read" and fact.role in may_have_read_anything
