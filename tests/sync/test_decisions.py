@@ -112,7 +112,7 @@ def test_a_waiting_team_stays_under_five_reads_a_second(members):
         (
             "[remote rejected] (pre-receive hook declined)",
             "remote: Internal API unreachable",
-            "TransientError",
+            "UnknownError",
         ),
         (
             "[remote rejected] (unpacker error)",

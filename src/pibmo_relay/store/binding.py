@@ -28,7 +28,7 @@ from pibmo_relay.store.transaction import Transaction
 LOOSE_VOLUMES = 2
 
 # The messages that one push binds, beyond as many as it adds. A long one counts as several.
-_STEP = 200
+STEP = 200
 # For a push that only binds. It must still be quick enough to win the branch from other writers.
 CATCH_UP = 2000
 _BYTES_A_STEP = 20_000
@@ -39,7 +39,7 @@ _LATE_VOLUMES = 32
 _LATE_SHARE = 5
 
 
-def bind(tx: Transaction, step: int = _STEP) -> None:
+def bind(tx: Transaction, step: int = STEP) -> None:
     """Bind about `step` messages that are due, if the gate allows. Call it just before `write`."""
     if not tx.allows_format_4:
         return

@@ -35,6 +35,7 @@ class Contact:
     # What the host would not take, and when that was last learned. A `max` of 0 is no limit.
     no_parking = False
     sweep_apart = False
+    no_binding = False
     declined = ""
     max_bytes = 0
     max_refs = 0

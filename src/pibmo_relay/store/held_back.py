@@ -1,6 +1,7 @@
 """Queued changes that the host has declined. Other mail goes past them, and `flush` retries."""
 
 import json
+from contextlib import suppress
 from typing import NamedTuple
 
 from pibmo_relay.store.bundles import keys_of
@@ -29,6 +30,13 @@ def held_back(store: Store) -> list[Held]:
     return [
         Held(key, why) for key, why in reasons.items() if key in queued and not local.is_purged(key)
     ]
+
+
+def forget_landed(store: Store) -> None:
+    """Under the commit lock. A later change with the same key has not been declined."""
+    if read_text(store.state_dir / _FILE) not in ("", "{}"):
+        with suppress(OSError):
+            write_atomically(store.state_dir / _FILE, json.dumps(dict(held_back(store))).encode())
 
 
 def hold_back(store: Store, key: str, reason: str) -> None:

@@ -78,7 +78,19 @@ def roster_fork(store: Store, local: Snapshot, tip: Snapshot, base: Snapshot) ->
     ours = base.blob(ROSTER_FILE)
     if fork is None and ours in (past.blob(ROSTER_FILE) for past in islice(tip.history(), _RECENT)):
         return base  # History was restarted.
+    if fork is None and _is_superseded(store, base, tip):
+        return base
     return store.at(fork)
+
+
+def _is_superseded(store: Store, base: Snapshot, tip: Snapshot) -> bool:
+    """Whether a history that was restarted began no earlier than `base`, and has all its mail."""
+    if base.commit is None or tip.commit is None:
+        return False
+    seen = store.time_of(base.commit)
+    if any(past.commit and store.time_of(past.commit) < seen for past in tip.history()):
+        return False
+    return all(tip.is_purged(add.entry.id) for add in additions(tip, base))
 
 
 def note_roster_push(store: Store, commit: Oid) -> None:

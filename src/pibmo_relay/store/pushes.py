@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pibmo_relay.model.layout import ID_FILE, ROSTER_FILE
 from pibmo_relay.model.leases import Claim
 from pibmo_relay.store import leases, lineage
-from pibmo_relay.store.binding import CATCH_UP, bind
+from pibmo_relay.store.binding import CATCH_UP, bind, bind_new
 from pibmo_relay.store.bundles import STORE, Bundle, key_of
 from pibmo_relay.store.changes import Add, Change, Put, changes_roster, describe, in_order
 from pibmo_relay.store.clone import Store
@@ -23,6 +23,7 @@ class Push(NamedTuple):
     parent: Oid | None
     commit: Oid
     covers: Oid | None
+    binds: bool = False
 
 
 def write_push(
@@ -34,12 +35,12 @@ def write_push(
     style: str,
     random: Random,
     probe: bool = False,
-    binding: bool = False,
+    binding: int = 0,
 ) -> Push | None:
     """The queued changes with these `keys`, `parked` mail, and verdicts on all the claims.
 
-    None if the branch has it all already. A `probe` is written even then. `binding` binds
-    much more than an ordinary push does, and is reason enough for one.
+    None if the branch has it all already. A `probe` is written even then. About `binding`
+    messages are bound, and `CATCH_UP` of them are reason enough for a push.
     """
     with store.commit_lock():
         base, local, queued = store.base(), store.snapshot(), store.queued()
@@ -49,6 +50,13 @@ def write_push(
         if base.commit is None and covers:
             return Push(None, restyle(store, _whole(store, local, queued, style), style), covers)
 
+        # Our own commit can go as it is, unless the push has more to do than deliver it.
+        ready = covers if covers and ours and _parents(store, covers) == [base.commit] else None
+        more = parked or claims or probe or binding == CATCH_UP or leases.on_record(base)
+        is_batch = len(ours) > store.objects.volume_size and not changes_roster(ours)
+        if ready and is_batch and base.blob(ID_FILE) and not more:
+            return Push(base.commit, restyle(store, ready, style), covers)
+
         tx = Transaction(base).apply(ours)
         own_files = dict(tx.files)
         carried = (c for one in parked for c in one.changes if isinstance(c, Add))
@@ -56,28 +64,31 @@ def write_push(
         now = store.clock()
         if not probe:
             leases.upkeep(store, tx, now)
-        leases.judge(tx, [*(claim for one in parked for claim in one.claims), *claims], now)
-        if not (tx.files or probe or binding):
+        mail = describe(tx.applied)
+        judged = leases.judge(
+            tx, [*(claim for one in parked for claim in one.claims), *claims], now
+        )
+        bind_new(tx)
+        unbound = dict(tx.files)
+        if binding and (tx.files or binding == CATCH_UP):
+            bind(tx, binding)
+        if not (tx.files or probe):
             return None
-        if not probe:
-            bind(tx, *([CATCH_UP] if binding else []))
-            if not tx.files:
-                return None
+        binds = tx.files != unbound
         if not base.blob(ID_FILE):
             tx.apply([Put(ID_FILE, new_store_id(random))])
-        if covers and tx.files == own_files and ours and _parents(store, covers) == [base.commit]:
-            commit = covers
+        if ready and tx.files == own_files:
+            commit = ready
+        elif probe:
+            commit = tx.write("Check that the host takes a push")
+        elif mail:
+            commit = tx.write(f"Deliver {mail}")
         else:
-            summary = (
-                f"Deliver {describe(tx.applied)}"
-                if tx.applied
-                else "Record leases and bind older mail"
-            )
-            commit = tx.write("Check that the host takes a push" if probe else summary)
+            commit = tx.write("Bind older mail" if binds and not judged else "Record leases")
         commit = restyle(store, commit, style)
         if changes_roster(ours):
             lineage.note_roster_push(store, commit)
-        return Push(base.commit, commit, covers)
+        return Push(base.commit, commit, covers, binds)
 
 
 def new_store_id(random: Random) -> bytes:

@@ -2,11 +2,13 @@
 
 from pibmo_relay.events import emit
 from pibmo_relay.model.layout import VERSION_FILE
+from pibmo_relay.model.leases import LIVE_FILE
 from pibmo_relay.model.text import count, inert
 from pibmo_relay.store import leases, lineage, refs
 from pibmo_relay.store.binding import bind_new
 from pibmo_relay.store.changes import Add, Put, changes_roster, describe, unpushed
 from pibmo_relay.store.clone import Store
+from pibmo_relay.store.held_back import forget_landed
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.pushes import Push
 from pibmo_relay.store.snapshot import Snapshot
@@ -105,6 +107,11 @@ def _publish(
         bind_new(ours)
         head = ours.write(f"Deliver {describe(ours.applied)}")
         emit("rebase.written", commit=str(head))
+    elif base.commit and not tip.commit and local.blob(LIVE_FILE):
+        # The whole tree goes to an emptied remote, and these may have been released since.
+        tx = Transaction(local)
+        tx.remove(LIVE_FILE)
+        head = tx.write("Drop the leases that the remote has lost")
     _move(store, local, base, head, tip)
 
 
@@ -114,3 +121,4 @@ def _move(store: Store, local: Snapshot, base: Snapshot, head: Oid, tip: Snapsho
     emit("rebase.published", commit=str(head))
     refs.move_ref(store.repo, refs.BASE, tip.commit, base.commit)
     leases.observe(store, base, tip)
+    forget_landed(store)

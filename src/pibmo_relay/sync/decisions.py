@@ -33,7 +33,8 @@ Event = Literal[
 class State:
     """A `setback` ends the round, and `step` then begins the next.
 
-    `most` bounds the bundles in a push while a decline is being narrowed down.
+    `most` bounds the bundles in a push while a decline is being narrowed down. A `bare` push has
+    its bundles and none of the extras, since one of those may be what the remote refused.
     """
 
     step: Step
@@ -43,7 +44,7 @@ class State:
     parked: bool = False
     uploaded: bool = False
     probed: bool = False
-    sweeping: bool = True
+    bare: bool = False
     most: int | None = None
 
 
@@ -52,16 +53,19 @@ class Attempt(NamedTuple):
 
     `crowd` means that the remote is known to be ours and has a leader. `retry` means that the
     bundle was held back before, and `restyled` that the probe was made as the user, or signed.
+    `extras` are deletions, a binding or a claim that went along. A decline is `unsure` if its
+    words could be those of an outage.
     """
 
     bundles: int = 1
-    sweeps: int = 0
+    extras: bool = False
     large: bool = False
     can_park: bool = False
     crowd: bool = False
     again: bool = False
     retry: bool = False
     restyled: bool = False
+    unsure: bool = False
 
 
 def first_step(*, must_fetch: bool, crowded: bool, can_park: bool) -> State:
@@ -87,13 +91,13 @@ def advance(state: State, event: Event, attempt: Attempt) -> State:
             return _after_losing(state, event, attempt, may_park)
         case "push", "declined":
             return _after_decline(state, attempt)
-        case "push", "unknown" if attempt.again:
+        case "push", "unknown" if attempt.again or state.probed:
             return _after_decline(state, attempt)
         case "push", "too large":
-            return _narrowed(state, attempt)
+            return replace(state, bare=True) if attempt.extras else _narrowed(state, attempt)
         case "probe", "done":
             probed = replace(state, step="push", probed=True)
-            return probed if attempt.restyled else _narrowed(probed, attempt)
+            return probed if attempt.restyled or attempt.unsure else _narrowed(probed, attempt)
         case "probe", "declined" | "too large":
             return replace(state, step="give up")
         case "hold back", _:
@@ -116,7 +120,8 @@ def advance(state: State, event: Event, attempt: Attempt) -> State:
 
 
 def _after_losing(state: State, event: Event, attempt: Attempt, may_park: bool) -> State:
-    lost = replace(state, step="fetch", lost=True)
+    bare = state.bare or (attempt.again and attempt.extras)
+    lost = replace(state, step="fetch", lost=True, bare=bare)
     if event == "raced" and attempt.large and not (state.uploaded or attempt.again):
         return replace(lost, step="upload")
     if may_park and (event == "raced" or state.fetched or attempt.crowd):
@@ -129,8 +134,8 @@ def _after_losing(state: State, event: Event, attempt: Attempt, may_park: bool) 
 
 
 def _after_decline(state: State, attempt: Attempt) -> State:
-    if attempt.sweeps:
-        return replace(state, sweeping=False)
+    if attempt.extras:
+        return replace(state, bare=True)
     if not (state.probed or attempt.retry):
         return replace(state, step="probe")
     return _narrowed(state, attempt)
@@ -160,7 +165,7 @@ def choose(
     if due and not small:
         return [min(due, key=lambda one: one.key in held)]
     others = (one for one in ordered if one.key not in wanted and one.key not in held)
-    chosen = [*small, *_within(others, LARGE)][:most]
+    chosen = [*small, *_within(others, LARGE - sum(one.size for one in small))][:most]
     return _within(chosen, max_bytes) or chosen[:1] if max_bytes else chosen
 
 

@@ -61,8 +61,8 @@ class Rounds:
             try:
                 event, attempt = await self._take(state, load, attempt)
             except TransientError as error:
-                self._unknowns += isinstance(error, UnknownError)
                 event, steps.error = "failed", error
+            self._unknowns += event == "failed" and isinstance(steps.error, UnknownError)
             self._state = advance(state, event, attempt)
             if self._state.setback:
                 assert isinstance(steps.error, TransientError)

@@ -131,7 +131,9 @@ def rejection(action: str, verdict: str, stderr: str) -> SyncError:
     if verdict.startswith("[rejected]"):
         return BehindError("race", f"{action} was rejected: {words}")
     if _BUSY.search(said):
-        return TransientError("remote_busy", f"{action} failed: {words}")
+        # A hook's words may quote anything, so only its behaviour tells a rule from an outage.
+        kind = UnknownError if _DECLINED.search(verdict) else TransientError
+        return kind("remote_busy", f"{action} failed: {words}")
     if _TOO_LARGE.search(said):
         return TooLargeError("remote_declined", f"{action} was declined: {words}")
     if _DECLINED.search(verdict):
@@ -141,6 +143,12 @@ def rejection(action: str, verdict: str, stderr: str) -> SyncError:
     if _DROPPED.search(verdict):
         return TransientError("remote_busy", f"{action} failed: {words}")
     return UnknownError("remote_declined", f"{action} was rejected: {words}")
+
+
+def refuses_refs(error: RelayError) -> bool:
+    """An outage says nothing about custom refs. A sandbox's proxy refuses them with HTTP 403."""
+    forbidden = re.search(r"(error:|HTTP) 403\b", error.message)
+    return isinstance(error, DeclinedError) or bool(forbidden and not isinstance(error, LoginError))
 
 
 def wants_signature(error: RelayError) -> bool:

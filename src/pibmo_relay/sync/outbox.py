@@ -75,7 +75,9 @@ class Outbox:
 
     def __post_init__(self) -> None:
         self._owed = keys_of(self.goal.changes)
-        self.wanted = set(self._owed)
+        # A task that is only queued here would be judged as closed.
+        tasks = self.goal.claim.tasks if self.goal.claim else ()
+        self.wanted = self._owed | {task.id for task in tasks}
         self.upkeep, self.binding = self.goal.upkeep, self.goal.binding
         self._wants_all = self.goal.queued
 

@@ -5,7 +5,6 @@ tries to create the leader's ref. That is only advice: a follower who tires of w
 anyone else, so a leader who dies costs time and nothing more.
 """
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,7 +21,7 @@ from pibmo_relay.store.fetches import LEADER
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.parked import forget_parked, own_parked, write_parked
 from pibmo_relay.store.upstream import Upstream
-from pibmo_relay.sync.failures import DeclinedError, SyncError
+from pibmo_relay.sync.failures import SyncError, refuses_refs
 from pibmo_relay.sync.remote import Patience, Remote, own_refs, parked_family
 from pibmo_relay.sync.transport import Update
 from pibmo_relay.sync.worker import Worker
@@ -66,12 +65,12 @@ class Parking:
             error = report.refused.get(ours.ref)
         except SyncError as failure:
             error = failure
-        if error and _is_refusal(error) and not alone:
+        if error and refuses_refs(error) and not alone:
             self.remote.limit(upstream, max_refs=1)
             return await self.park(upstream, bundles, claims, style)
         if error:
             emit("park.failed", cause=error.code)
-            if _is_refusal(error):
+            if refuses_refs(error):
                 self.remote.limit(upstream, no_parking=True)
                 await self.worker.call(lambda: forget_parked(store, [ours.ref]))
             return "not parked"
@@ -88,7 +87,7 @@ class Parking:
         tips, leaderless = set(), 0
         await trio.sleep(pace)  # The leader has to fetch and to push, and we have to look.
         # Half of the time that is left is kept for a push of our own.
-        with trio.move_on_after((trio.current_effective_deadline() - trio.current_time()) / 2):
+        with trio.move_on_at((trio.current_effective_deadline() + trio.current_time()) / 2):
             for _ in range(_LOOKS):
                 await trio.sleep(random.uniform(0.75, 1.25) * pace)
                 started = trio.current_time()
@@ -140,11 +139,11 @@ class Parking:
             if error is None:
                 await self.worker.call(partial(forget_parked, self.worker.store, part))
                 del left[: len(part)]
-            elif _is_refusal(error) and len(part) > 1:
+            elif refuses_refs(error) and len(part) > 1:
                 self.remote.limit(upstream, max_refs=len(part) // 2)
             else:
                 emit("park.failed", cause=error.code)
-                if _is_refusal(error):
+                if refuses_refs(error):
                     self.remote.limit(upstream, no_parking=True)
                 return False
         return True
@@ -152,10 +151,3 @@ class Parking:
     async def _take_lead(self, upstream: Upstream, commit: Oid) -> bool:
         leader = Update(f"{parked_family(upstream)}/{LEADER}", commit)
         return not (await self.remote.push(upstream, self.patience, [leader])).refused
-
-
-def _is_refusal(error: RelayError) -> bool:
-    # An outage says nothing about custom refs. A sandbox's proxy refuses them with HTTP 403.
-    return isinstance(error, DeclinedError) or "403" in re.findall(
-        r"(?:error:|HTTP) (\d+)", error.message
-    )

@@ -113,6 +113,7 @@ class Remote:
                 max_bytes=0,
                 max_refs=0,
                 sweep_apart=False,
+                no_binding=False,
                 no_parking=False,
                 declined="",
                 limited_at=0,
@@ -264,7 +265,10 @@ class Remote:
                 self.contact(upstream).update(trusted=False, read_failure=error.message)
                 raise
             contact, members = self.contact(upstream), store.snapshot().roster.addressable
-            trusted = contact.trusted or upstream.url == upstream.push_url
+            # Any team may be the first to push to an empty remote.
+            trusted = bool(found.tip) and (contact.trusted or upstream.url == upstream.push_url)
+            if contact.push_failure and not store.queued():
+                contact.update(push_failure="")
             contact.update(
                 trusted=trusted, branch=upstream.branch, hook_interval=hook_interval(len(members))
             )

@@ -215,6 +215,7 @@ class Replica:
         emit("delivery.failed", cause="timeout", rounds=rounds.count)
         steps.halve()
         going_on = await self._remote.out_of_time(steps.upstream, steps.patience)
+        steps.handed_over = going_on is not None
         silent = f"The remote gave no answer in {timeout:g} s."
         return going_on or (steps.error.message if steps.error else silent)
 
@@ -224,9 +225,9 @@ class Replica:
         if sweeps:
             self._nursery.start_soon(self._sweep, steps, sweeps)
         if rounds:
-            now = self._remote.now() if failure else 0
+            now = self._remote.now() if failure and not steps.handed_over else 0
             self._remote.contact(steps.upstream).update(
-                push_failure=failure or "", push_failed_at=now
+                push_failure="" if done else failure or "", push_failed_at=now
             )
         if failure and not (done and outbox.goal.changes and steps.has_seen_branch()):
             return Delivery("queued", failure, rounds)
@@ -248,7 +249,8 @@ class Replica:
 
     async def _land_abandoned(self) -> None:
         with suppress(RelayError):
-            await self.push_backlog(self.policy.read_timeout, parked=True)
+            timeout = min(self.policy.read_timeout, self._maintenance.time_left())
+            await self.push_backlog(timeout, parked=True)
 
 
 @asynccontextmanager

@@ -3,7 +3,9 @@
 from functools import partial
 
 from pibmo_relay.events import emit
+from pibmo_relay.model.leases import Claim
 from pibmo_relay.store import replay
+from pibmo_relay.store.binding import CATCH_UP, STEP
 from pibmo_relay.store.bundles import STORE, keys_of
 from pibmo_relay.store.fetches import LEADER
 from pibmo_relay.store.held_back import hold_back
@@ -59,15 +61,16 @@ class Steps:
         self.parking = Parking(worker, remote, patience)
         self.error: SyncError | None = None
         self.style = "anonymous"
-        self.saw_abandoned = False
+        self.saw_abandoned = self.handed_over = False
         self._store = worker.store
         self._may_park = parking
         self._stamp = self._store.time_touched("fetched")
         self._fetched = self._pushed = self._leading = self._following = self._met_leader = False
         self._tried_style: str | None = None
-        self._held = False
+        self._held = self._binds = False
         self._failed_on: list[Oid | None] = []
-        self._declined_sweeps: set[str] | None = None
+        self._declined: set[str] = set()
+        self._blamed: str | None = None
         self._withdrawn: set[str] = set()
         self._spent: list[str] = []
 
@@ -115,27 +118,33 @@ class Steps:
 
     async def push(self, state: State, load: Load, attempt: Attempt) -> tuple[Event, Attempt]:
         outbox, was_sent = self.outbox, self.outbox.claim_was_sent
-        push = await self._write({one.key for one in load.own}, load, probe=False)
+        contact, bare = self.remote.contact(self.upstream), state.bare and bool(load.keys)
+        claims = [] if bare else outbox.claims()
+        step = CATCH_UP if outbox.binding else 0 if contact.no_binding or state.bare else STEP
+        push = await self._write(load, claims, 0 if bare else step)
         sweeps = self._sweeps(load)
-        contact = self.remote.contact(self.upstream)
-        together = state.sweeping and not contact.sweep_apart and push is not None
-        attempt = attempt._replace(sweeps=len(sweeps) * together)
+        together = bool(sweeps and push) and not (state.bare or contact.sweep_apart)
         if push is None:
             outbox.settle(load.keys | {STORE})
-            outbox.binding = False
+            outbox.binding = outbox.binding and bare
         else:
+            along = bool(push.binds or claims) and not state.bare
+            attempt = attempt._replace(extras=together or along)
             outbox.claim_was_sent = True
             event = await self._send(push, sweeps if together else [], load)
             if event != "done":
                 outbox.claim_was_sent = was_sent or event == "failed"
                 if event in ("declined", "unknown", "too large"):
                     outbox.wanted |= load.keys
-                    self._declined_sweeps = load.keys if attempt.sweeps else None
+                    self._declined = load.keys
+                    self._blamed = (
+                        "no_binding" if push.binds else "sweep_apart" if together else None
+                    )
                 age = self._store.age("fetched")
                 is_ours = age is not None and age < _TRUSTED_FOR
                 return event, attempt._replace(crowd=self._met_leader and is_ours)
-            if self._declined_sweeps == load.keys:
-                self.remote.limit(self.upstream, sweep_apart=True)
+            if bare and self._blamed and self._declined == load.keys:
+                self.remote.limit(self.upstream, **{self._blamed: True})
             emit("round.won", carried=len(load.carried))
             if {one.key for one in load.carried} - {str(self.parking.commit)}:
                 self._store.touch("crowded")
@@ -154,13 +163,14 @@ class Steps:
         elif before == "anonymous" and await self.worker.call(lambda: has_identity(self._store)):
             self.style = "user"
         self._tried_style = self.style
-        push = await self._write(set(), None, probe=True)
+        push = await self._write(None, [], 0)
         assert push is not None
         declined = self.error
         event = await self._send(push, [], None)
         if event == "done":
             self.error = declined
-        return event, attempt._replace(restyled=self.style != before)
+        unsure = isinstance(declined, TransientError)
+        return event, attempt._replace(restyled=self.style != before, unsure=unsure)
 
     async def park(self, load: Load) -> Event:
         if load.parkable is None or not self.parking.is_allowed(self.upstream):
@@ -180,6 +190,8 @@ class Steps:
     async def hold_back(self, load: Load) -> None:
         """The host declines this one bundle, and takes other commits."""
         assert self.error is not None
+        if load.keys != self._declined:
+            return  # The queue has changed since, so the next push must tell.
         reason, contact = self.error.message, self.remote.contact(self.upstream)
         self.outbox.settle(load.keys)
         self._held = True
@@ -230,8 +242,9 @@ class Steps:
         carried = [Update(f"{family}/{b.key}", None, parked.refs[b.key]) for b in load.carried]
         return [*(Update(f"{family}/{name}", None) for name in names), *carried]
 
-    async def _write(self, keys: set[str], load: Load | None, *, probe: bool) -> Push | None:
-        carried, claims = (load.carried, self.outbox.claims()) if load else ((), ())
+    async def _write(self, load: Load | None, claims: list[Claim], binding: int) -> Push | None:
+        """With no `load`, a probe."""
+        keys, carried = ({one.key for one in load.own}, load.carried) if load else (set(), [])
         random = self.worker.runtime.random
         return await self.worker.call(
             lambda: write_push(
@@ -241,8 +254,8 @@ class Steps:
                 claims,
                 style=self.style,
                 random=random,
-                probe=probe,
-                binding=self.outbox.binding and not probe,
+                probe=load is None,
+                binding=binding,
             )
         )
 
@@ -250,6 +263,7 @@ class Steps:
         upstream, size = self.upstream, load.size if load else 0
         branch = Update(f"refs/heads/{upstream.branch}", push.commit, push.parent)
         divisible = bool(load and len(load.own) > 1 and size > _WORTH_HALVING)
+        self._binds = push.binds
         self.remote.before_push()
         try:
             report = await self.remote.push(
@@ -268,10 +282,15 @@ class Steps:
             self.error = failure
             self.halve()
             return "failed" if isinstance(failure, TransientError) else _EVENTS[type(failure)]
+        except SyncError as failure:
+            if not (sweeps and failures.refuses_refs(failure)):
+                raise
+            self.error = failure
+            return "declined"
         self._met_leader = LEADER in parked and not (sweeps or self._leading)
         if error is None:
             await self.worker.call(lambda: replay.take_pushed(self._store, upstream, push))
-            self._pushed = True
+            self._pushed, self._binds = True, False
             self.remote.contact(upstream).update(
                 trusted=True, read_failure="", silent_at=0, login_refused_at=0
             )
@@ -301,3 +320,5 @@ class Steps:
         flow = self.patience.flow
         if flow and flow.answered and flow.upload and self.patience.divisible:
             self.remote.limit(self.upstream, max_bytes=flow.upload // 2)
+        if flow and flow.answered and self._binds:
+            self.remote.limit(self.upstream, no_binding=True)
