@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -51,10 +52,17 @@ def well_formed(branch: Branch) -> Iterator[Violation]:
         for file in files if fact.what != "purged" else ():
             if owner is None or owner.volume != file.volume:
                 yield Violation("torn", f"{file.path} has no message in its volume")
-            elif is_part and fact not in parts:
+            elif is_part and fact not in parts and not _for_a_newcomer(branch, fact):
                 yield Violation("phantom", f"{file.path} is not named by its message")
             elif fact.what in POINTERS and file.data.decode() != _pointer(owner):
                 yield Violation("torn", f"{file.path} holds {file.data!r}")
+
+
+def _for_a_newcomer(branch: Branch, fact: Fact) -> bool:
+    """A keyed broadcast that two clones make reaches the members on both their rosters."""
+    joined = branch.added_by.get(Fact("member", role=fact.role), ())
+    keyed = uuid.UUID(fact.id).version == 5
+    return fact.what == "inbox" and keyed and any(branch.parents[commit] for commit in joined)
 
 
 def _pointer(mail: Mail) -> str:

@@ -57,7 +57,7 @@ class Scene:
         """A request, its message's id, and its files, with more lines of `headers`."""
         number = len(self.history.entries)
         request = Request(kind, role, to, subject="Hi", body=f"op{number} text", **content)
-        message_id = str(uuid.UUID(int=number + 1, version=4))
+        message_id = str(uuid.UUID(int=number + 1, version=5 if request.key else 4))
         files = message_files(request, message_id)
         path = f"mail/{message_id}.md"
         files[path] = files[path].replace(b"date: ", f"{headers}date: ".encode(), 1)

@@ -41,6 +41,17 @@ def test_a_broadcast_may_miss_only_a_newcomer_and_only_knowingly(
     assert scene.rules() == rules
 
 
+@pytest.mark.parametrize(
+    ("key", "role", "rules"),
+    [("k", "guest", set()), (None, "guest", {"phantom"}), ("k", "a", {"phantom"})],
+)
+def test_only_a_keyed_broadcast_may_gain_a_pointer_and_only_for_a_newcomer(scene, key, role, rules):
+    message_id, files = scene.send("a", ("b", "c", ELDER), kind="broadcast", key=key)
+    add_guest(scene)
+    scene.commit({f"roles/{role}/inbox/{message_id}.ref": files[f"roles/b/inbox/{message_id}.ref"]})
+    assert scene.rules() == rules
+
+
 def test_a_broadcast_to_a_retired_member_is_caught(scene):
     add_guest(scene)
     scene.do(Request("retire", "c", target="guest"), files=roster("guest", retired=["guest"]))
