@@ -11,7 +11,7 @@ import pytest
 import trio
 
 from pibmo_relay import Draft, RelayError
-from pibmo_relay.store.contact import last_failure
+from pibmo_relay.store.contact import Contact, last_failure
 from pibmo_relay.store.locks import FileLock
 from pibmo_relay.sync import background
 from tests.support import Team, git, roster_of
@@ -236,3 +236,37 @@ def test_a_large_task_that_is_still_queued_can_be_taken_on_its_clone(team):
     task = team.lead.send(body=noise(300_000), type="request", any=True, queue=True)
 
     assert team.member("analyst", "lead").do("take", task.id).lease.holder == "analyst"
+
+
+def test_a_large_batch_is_pushed_as_it_was_committed(team):
+    lead = team.lead
+    lead.git("config", "relay.volumeSize", "2")
+    for _ in range(4):
+        lead.send()
+    lead.do("send_batch", [Draft(to="analyst", subject="s", body="b")] * 8, queue=True)
+    committed = lead.head
+
+    lead.do("flush")
+
+    assert git(team.remote, "rev-parse", "main") == committed
+    assert len(team.analyst.inbox()) == 12
+
+
+def test_a_push_that_only_grants_a_task_is_titled_so(team):
+    team.analyst.do("take", team.lead.send(type="request", any=True).id)
+
+    assert git(team.remote, "log", "-1", "--format=%s") == "Record leases"
+
+
+async def test_a_hosts_limits_are_tried_again_after_an_hour(team, autojump_clock):
+    lead, link = team.lead, Link()
+    git(team.remote, "config", "receive.advertiseAtomic", "false")
+    await trio.to_thread.run_sync(park_and_vanish, team, team.builder)
+    lead.do("flush")
+    assert Contact(lead.store).sweep_apart
+
+    async with replica_of(lead, link) as replica:
+        await trio.sleep(3700)
+        await replica.fetch()
+
+    assert not Contact(lead.store).sweep_apart

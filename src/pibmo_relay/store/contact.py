@@ -13,6 +13,7 @@ from pibmo_relay.store.files import StrPath, read_text, state_path, write_atomic
 
 # Hosts ban an address after a few dozen failed logins.
 _LOGIN_PAUSE = 900.0
+_LIMITS = ("no_parking", "sweep_apart", "no_binding", "declined", "max_bytes", "max_refs")
 
 
 class Contact:
@@ -61,6 +62,9 @@ class Contact:
                 write_atomically(self._path, json.dumps(saved).encode())
             except OSError:
                 return
+
+    def forget_limits(self) -> None:
+        self.update(**{name: getattr(Contact, name) for name in (*_LIMITS, "limited_at")})
 
     def may_poll(self, now: float) -> bool:
         """A refused login stops polling until a command gets through, or for a long while."""

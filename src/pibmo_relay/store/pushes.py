@@ -99,7 +99,7 @@ def _whole(store: Store, local: Snapshot, queued: Sequence[Change], style: str) 
     """Everything, for an empty remote: with our history, unless that cannot or must not go."""
     assert local.commit is not None
     purges = any(isinstance(c, Add) and c.entry.kind == "tombstone" for c in queued)
-    if not (purges or store.repo.is_shallow or style != "anonymous"):
+    if not (purges or store.is_shallow() or style != "anonymous"):
         commit = local.commit
     else:
         last = store.objects.commit(local.commit)

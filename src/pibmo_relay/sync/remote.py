@@ -109,15 +109,7 @@ class Remote:
         """What is known of this address. A limit is tried again after a while."""
         contact = Contact(self._store.path, upstream.url, upstream.push_url)
         if contact.limited_at and abs(self.now() - contact.limited_at) > _LIMITS_LAST:
-            contact.update(
-                max_bytes=0,
-                max_refs=0,
-                sweep_apart=False,
-                no_binding=False,
-                no_parking=False,
-                declined="",
-                limited_at=0,
-            )
+            contact.forget_limits()
         return contact
 
     def limit(self, upstream: Upstream, **limits: object) -> None:

@@ -274,19 +274,16 @@ class Steps:
                 divisible=divisible,
                 atomic=bool(sweeps),
             )
-            error, parked = (
-                report.refused.get(branch.ref),
-                own_refs(upstream, report.advertised).parked,
-            )
-        except (DeclinedError, TransientError) as failure:
-            self.error = failure
-            self.halve()
-            return "failed" if isinstance(failure, TransientError) else _EVENTS[type(failure)]
         except SyncError as failure:
-            if not (sweeps and failures.refuses_refs(failure)):
+            forbidden = bool(sweeps) and failures.refuses_refs(failure)
+            if not (forbidden or isinstance(failure, DeclinedError | TransientError)):
                 raise
             self.error = failure
-            return "declined"
+            self.halve()
+            if isinstance(failure, TransientError):
+                return "failed"
+            return _EVENTS.get(type(failure), "declined")
+        error, parked = report.refused.get(branch.ref), own_refs(upstream, report.advertised).parked
         self._met_leader = LEADER in parked and not (sweeps or self._leading)
         if error is None:
             await self.worker.call(lambda: replay.take_pushed(self._store, upstream, push))
