@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from pibmo_relay.store.queries import Filters as Filters
     from pibmo_relay.sync.policy import Policy as Policy
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Changed": "mailbox.results",

@@ -1,4 +1,5 @@
 import pytest
+import trio
 
 from pibmo_relay import RelayError
 from tests.support import git
@@ -45,3 +46,22 @@ def test_a_message_purged_while_queued_never_reaches_the_remote(team):
 
     assert traces(team, sent) == [f"purged/{sent}"]
     assert "hunter2" not in git(team.remote, "log", "--all", "-p")
+
+
+def test_an_archiving_that_a_purge_overtakes_is_refused(team, monkeypatch):
+    analyst, sent = team.analyst, team.lead.send()
+    analyst.inbox()
+
+    async def archive():
+        async with analyst.open() as relay:
+            commit = relay.replica.commit
+
+            async def purge_first(plan):
+                await commit(lambda tx: tx.purge(sent.id))
+                return await commit(plan)
+
+            monkeypatch.setattr(relay.replica, "commit", purge_first)
+            await relay.archive(sent.id, queue=True)
+
+    with pytest.raises(RelayError, match="was purged"):
+        trio.run(archive)

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from pibmo_relay.sites.lane.keys import Bundle
+from pibmo_relay.sites.lane.keys import KeyBundle
 from pibmo_relay.sites.vault.clone import anchor_of
 from pibmo_relay.store.changes import OpenGate
 from tests.support import Team, block_on, roster_of, run
@@ -98,7 +98,7 @@ class Identity:
     def __init__(self):
         self.decrypt = rsa.generate_private_key(65537, 2048)
         self.sign = ec.generate_private_key(ec.SECP256R1())
-        self.bundle = Bundle("test", self.decrypt.public_key(), self.sign.public_key())
+        self.bundle = KeyBundle("test", self.decrypt.public_key(), self.sign.public_key())
 
 
 class LaneServer(ThreadingHTTPServer):

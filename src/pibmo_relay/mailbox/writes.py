@@ -113,6 +113,8 @@ class Writer:
         role, now = self._mailbox.role(tx.roster), self._clock()
         note_activity(self._mailbox.store, role)
         for message in messages:
+            if "archived" in facts and tx.is_purged(message.id):
+                raise RelayError("purged", f"The message {message.id} was purged.")
             for fact in facts:
                 tx.mark(role, message.id, fact, now, message.volume)
 

@@ -22,6 +22,8 @@ def with_members(
             "bad_roster",
             f"{source}: the group {bad[0][:70]!r} must be 1-64 letters, digits, '_' or '-'.",
         )
+    spelled = {name.lower(): name for name in (roster.groups if roster else ())}
+    groups = [spelled.setdefault(group.lower(), group) for group in groups]
     entries = _by_role(roster)
     for role in roles:
         entry = entries.setdefault(role, {"role": role})

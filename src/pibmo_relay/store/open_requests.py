@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
-from pibmo_relay.model.message import Header, decode_header, format_date, urgency_of
+from pibmo_relay.model.message import Header, decode_header, decode_headers, format_date, urgency_of
 from pibmo_relay.model.requests import Standing, is_task, standings
 
 if TYPE_CHECKING:
@@ -123,4 +123,5 @@ def _listed(q: "Queries", where: str, values: list[object], limit: int) -> tuple
 
 def _standings(db: sqlite3.Connection, requests: list[str]) -> dict[str, Standing]:
     """What is above a request never bears on it, so only what is below is loaded."""
-    return standings(decode_header(head) for (head,) in db.execute(_BELOW, [json.dumps(requests)]))
+    heads = [head for (head,) in db.execute(_BELOW, [json.dumps(requests)])]
+    return standings(decode_headers(heads))

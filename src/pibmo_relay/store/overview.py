@@ -49,11 +49,6 @@ def awaited(q: Queries) -> Counter[str]:
     return Counter(dict(q.db.execute("SELECT asker, count(DISTINCT id) FROM owed GROUP BY 1")))
 
 
-def last_sent(q: Queries) -> dict[str, datetime]:
-    rows = q.db.execute("SELECT sender, max(date) FROM messages GROUP BY sender")
-    return {sender: parse_date(date) for sender, date in rows}
-
-
 def first_date(q: Queries) -> datetime | None:
     (date,) = q.db.execute("SELECT min(date) FROM messages").fetchone()
     return parse_date(date) if date else None

@@ -26,7 +26,7 @@ PublicKey = rsa.RSAPublicKey | ec.EllipticCurvePublicKey
 
 
 @dataclass(frozen=True)
-class Bundle:
+class KeyBundle:
     """Someone's public keys: one to encrypt to them, one to check what they signed."""
 
     label: str
@@ -55,12 +55,12 @@ def fingerprint(key: PublicKey) -> str:
     return f"sha256:{hashlib.sha256(der).hexdigest()[:16]}"
 
 
-def read_bundle(path: Path) -> Bundle:
+def read_bundle(path: Path) -> KeyBundle:
     """The bundle in a file. Raises RelayError if it is not one."""
     return parse_bundle(_read_object(path), str(path))
 
 
-def parse_bundle(fields: dict[str, Any], name: str) -> Bundle:
+def parse_bundle(fields: dict[str, Any], name: str) -> KeyBundle:
     """Raises RelayError for weak keys, and for a fingerprint that is not the key's own."""
     try:
         encrypt = serialization.load_pem_public_key(fields["encrypt"].encode())
@@ -74,7 +74,7 @@ def parse_bundle(fields: dict[str, Any], name: str) -> Bundle:
     for field, key in (("fingerprint", encrypt), ("signing_fingerprint", sign)):
         if fields.get(field) not in (None, "", fingerprint(key)):
             raise _bad(name, f"its {field!r} is not that of its key, so it was altered")
-    return Bundle(inert(str(fields.get("label") or ""), 200), encrypt, sign)
+    return KeyBundle(inert(str(fields.get("label") or ""), 200), encrypt, sign)
 
 
 @dataclass(frozen=True)
@@ -86,13 +86,13 @@ class Keystore:
 
     root: Path
 
-    def generate(self, label: str = "") -> Bundle:
+    def generate(self, label: str = "") -> KeyBundle:
         """Make and keep a new pair."""
         label = inert(label, 200)
         locked = serialization.BestAvailableEncryption(_passphrase())
         decrypt = rsa.generate_private_key(public_exponent=65537, key_size=4096)
         sign = ec.generate_private_key(ec.SECP256R1())
-        bundle = Bundle(label, decrypt.public_key(), sign.public_key())
+        bundle = KeyBundle(label, decrypt.public_key(), sign.public_key())
         metadata = {
             "label": label,
             "algorithm": "RSA-OAEP",
@@ -113,7 +113,7 @@ class Keystore:
             self._write(self._pair(bundle.fingerprint) / name, data)
         return bundle
 
-    def pairs(self) -> list[Bundle]:
+    def pairs(self) -> list[KeyBundle]:
         """The public halves of our own pairs."""
         return [
             parse_bundle(
@@ -127,7 +127,7 @@ class Keystore:
             for metadata in sorted(self.root.glob("keys/sha256_*/metadata.json"))
         ]
 
-    def pair(self, wanted: str | None = None) -> Bundle:
+    def pair(self, wanted: str | None = None) -> KeyBundle:
         """Our pair with this fingerprint. None means the only one."""
         found = [pair for pair in self.pairs() if wanted in (None, pair.fingerprint)]
         if not found:
@@ -140,7 +140,7 @@ class Keystore:
             raise RelayError("no_key", f"{self.root} holds several key pairs. Name one: {choices}.")
         return found[0]
 
-    def add_contact(self, file: str | os.PathLike[str]) -> Bundle:
+    def add_contact(self, file: str | os.PathLike[str]) -> KeyBundle:
         """Keep the public bundle in `file`, and return it."""
         bundle = read_bundle(Path(file))
         contact = {
@@ -154,7 +154,7 @@ class Keystore:
         self._write(path, json.dumps(contact, indent=2).encode())
         return bundle
 
-    def contacts(self) -> list[Bundle]:
+    def contacts(self) -> list[KeyBundle]:
         contacts = []
         for path in sorted(self.root.glob("keyring/sha256_*.json")):
             fields = _read_object(path)
@@ -162,7 +162,7 @@ class Keystore:
             contacts.append(parse_bundle(fields | keys, str(path)))
         return contacts
 
-    def find(self, given: str | os.PathLike[str]) -> Bundle:
+    def find(self, given: str | os.PathLike[str]) -> KeyBundle:
         """The contact with this fingerprint, or the bundle in this file."""
         if not _FINGERPRINT.fullmatch(os.fspath(given)):
             return read_bundle(Path(given))

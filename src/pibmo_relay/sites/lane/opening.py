@@ -17,7 +17,7 @@ from pibmo_relay.model.roster import Site
 from pibmo_relay.sites.exchange import Exchange
 from pibmo_relay.sites.joining import parse_address, parse_addresses
 from pibmo_relay.sites.lane import api
-from pibmo_relay.sites.lane.keys import Bundle, Keystore
+from pibmo_relay.sites.lane.keys import KeyBundle, Keystore
 from pibmo_relay.sites.lane.postmaster import enum_key
 from pibmo_relay.sites.lane.sender import read_token
 from pibmo_relay.sites.secrets import load_secrets
@@ -54,7 +54,7 @@ def settle(
 
 
 def new_lane(
-    site: Site, sender: str, bundle: Bundle, to: str | Iterable[str], token_env: str | None
+    site: Site, sender: str, bundle: KeyBundle, to: str | Iterable[str], token_env: str | None
 ) -> tuple[Lane, str | None]:
     """A lane that is not open yet, and its token unless that came from the variable `token_env`."""
     token = read_token(check_variable(token_env)) if token_env else secrets.token_hex(32)
