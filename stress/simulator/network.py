@@ -62,7 +62,8 @@ class Link:
     async def fetch(
         self, upstream: Upstream, refspecs: Sequence[str], flow: Flow, *, depth: int | None = None
     ) -> None:
-        refs, targets = await self._connect(flow), {}
+        refs = await self._connect(flow)
+        targets: dict[str, Oid] = {}
         for source, target in (refspec.removeprefix("+").split(":") for refspec in refspecs):
             if source.endswith("*"):
                 names = (ref for ref in refs if ref.startswith(source[:-1]))
