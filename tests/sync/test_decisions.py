@@ -152,3 +152,8 @@ def test_a_long_refusal_keeps_its_link():
     rules = "".join(f"remote: Rule {number} was broken by this push\n" for number in range(100))
     words = failures.git_words(f"{rules}remote: See https://git.example.invalid/unblock/42\n")
     assert (words.endswith("/unblock/42"), len(words) < 1700) == (True, True)
+
+
+def test_a_clone_that_cannot_park_backs_off_by_doubling():
+    state = advance(advance(State("park", lost=True), "not parked", SMALL), "done", SMALL)
+    assert advance(state, "raced", SMALL).setback == "race"

@@ -42,6 +42,7 @@ class State:
     fetched: bool = False
     lost: bool = False
     parked: bool = False
+    cannot_park: bool = False
     uploaded: bool = False
     probed: bool = False
     bare: bool = False
@@ -110,7 +111,8 @@ def advance(state: State, event: Event, attempt: Attempt) -> State:
                 state, step="fetch" if leading else "follow", setback=setback, parked=True
             )
         case "park", _:
-            return replace(state, step="fetch", setback="race" if state.lost else None, parked=True)
+            setback = "race" if state.lost else None
+            return replace(state, step="fetch", setback=setback, parked=True, cannot_park=True)
         case "follow", _:
             return replace(state, step="fetch")
         case "upload", _:
@@ -130,7 +132,7 @@ def _after_losing(state: State, event: Event, attempt: Attempt, may_park: bool) 
         return replace(lost, setback="stalled")  # The tip has not moved, so it was no race.
     if not state.fetched:
         return replace(lost, setback="behind")
-    return replace(lost, setback="outrun" if state.parked or not attempt.can_park else "race")
+    return replace(lost, setback="race" if state.cannot_park else "outrun")
 
 
 def _after_decline(state: State, attempt: Attempt) -> State:
