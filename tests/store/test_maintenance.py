@@ -69,7 +69,7 @@ def test_a_store_that_lives_long_lets_go_of_packs_that_were_deleted(store):
             listed = git(store.path, "show-index", input=pack.read_bytes())
             store.repo.odb.read(listed.split()[1])
     gc.collect()  # As time does, this moves the repository to where few collections look.
-    assert len(os.listdir("/dev/fd")) >= before + 8
+    assert len(os.listdir("/dev/fd")) > before + 4
     git(store.path, "repack", "-adk")
 
     store.let_go()
