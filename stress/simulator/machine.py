@@ -129,6 +129,7 @@ class Member:
 
     async def perform(self, request: Request) -> Outcome:
         await trio.sleep(self.machine.rng.uniform(0, 0.001))
+        self.machine.link.unpack()
         if request.kind == "hook":
             await self.machine.poll()
             request = Request("list", self.role, offline=True)

@@ -6,6 +6,7 @@ Failures are given in git's own words, which the engine's real classifier then r
 
 import math
 import os
+import shutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ SILENCE = "silence"
 
 _ACTION = "The call to the remote"
 _LATEST = 45.0
+_MOST_PACK_FILES = 48
 
 
 @dataclass
@@ -51,7 +53,8 @@ class Link:
     _downloaded: int = 0
 
     def __post_init__(self) -> None:
-        self._odb = pygit2.Odb(str(self.clone / ".git" / "objects"))
+        self._objects = f"{self.clone}/.git/objects"
+        self._odb = pygit2.Odb(self._objects)
 
     async def list_refs(
         self, upstream: Upstream, patterns: Sequence[str], flow: Flow
@@ -111,6 +114,20 @@ class Link:
         shallow.write_text(ends)
         if not ends:
             shallow.unlink()
+
+    def unpack(self) -> None:
+        """In place of a repack: once packs are many, keep only what the server lacks, loose."""
+        names = os.listdir(f"{self._objects}/pack")
+        if len(names) > _MOST_PACK_FILES:
+            packs, loose = pygit2.Odb(), pygit2.Odb()
+            packs.add_backend(pygit2.OdbBackendPack(self._objects), 1)
+            loose.add_backend(pygit2.OdbBackendLoose(self._objects, 1, False), 1)
+            for oid in packs:
+                if oid.raw not in self.server.stored:
+                    loose.write(*packs.read(oid))
+            shutil.rmtree(f"{self._objects}/pack")
+            os.mkdir(f"{self._objects}/pack")
+            self._odb = pygit2.Odb(self._objects)
 
     async def _connect(self, flow: Flow) -> dict[str, Oid]:
         await self._travel("lost-request")
@@ -177,7 +194,7 @@ def make_clone(server: Server, path: Path, settings: str = "") -> None:
     """An empty repository whose remote is `server`, and whose config ends with `settings`."""
     files = {
         "HEAD": "ref: refs/heads/main\n",
-        "config": "[core]\ncompression = 0\nlogAllRefUpdates = false\n"
+        "config": "[core]\nlogAllRefUpdates = false\n"
         f'[remote "origin"]\nurl = simulated:mail\n{settings}',
         "objects/info/alternates": f"{server.bare}/objects\n",
     }

@@ -38,7 +38,9 @@ def plant_command(
 def plant(bug: Bug, folder: Path) -> None:
     """Put a copy of the package, with `bug` in it, in `folder`. Raises HarnessError."""
     package = folder / "pibmo_relay"
-    shutil.copytree(Path(pibmo_relay.__file__).parent, package, ignore=shutil.ignore_patterns("*.pyc"))
+    shutil.copytree(
+        Path(pibmo_relay.__file__).parent, package, ignore=shutil.ignore_patterns("*.pyc")
+    )
     for path, old, new in bug.edits:
         source = (package / path).read_text()
         if source.count(old) != 1:

@@ -1,5 +1,6 @@
 """Processes to simulate in, all with one hash seed, since the order of a set can decide a race."""
 
+import gc
 import multiprocessing
 import os
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ import pygit2
 
 @contextmanager
 def open_pool(jobs: int) -> Iterator[ProcessPoolExecutor]:
-    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _trust_the_disk)
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _tune)
     try:
         with mock.patch.dict(os.environ, PYTHONHASHSEED="0"):
             yield pool
@@ -20,6 +21,7 @@ def open_pool(jobs: int) -> Iterator[ProcessPoolExecutor]:
         pool.shutdown(cancel_futures=True)
 
 
-def _trust_the_disk() -> None:
-    """No simulated fault damages an object, and hashing each one that is read is costly."""
+def _tune() -> None:
+    # No simulated fault damages an object, and hashing each one that is read is costly.
     pygit2.settings.enable_strict_hash_verification(False)
+    gc.set_threshold(20_000)

@@ -44,7 +44,7 @@ class Server:
         self.received = 0
         """The bytes in all the pushes that were stored."""
         self._odb = self.repo.odb
-        self._stored = {oid.raw for oid in self._odb}
+        self.stored = {oid.raw for oid in self._odb}
         self._published: set[bytes] = set()
         self._quarantine: Objects = {}
 
@@ -57,7 +57,7 @@ class Server:
     def lacks(self, source: pygit2.Odb, updates: Sequence[Update]) -> Objects:
         """The objects that a client must send with `updates`."""
         wanted = [update.new.raw for update in updates if update.new]
-        return _walk(wanted, self._stored, lambda raw: source.read(Oid(raw=raw)))
+        return _walk(wanted, self.stored, lambda raw: source.read(Oid(raw=raw)))
 
     def receive(self, updates: Sequence[Update], objects: Objects, *, atomic: bool) -> Reply:
         """Each update's `old` is what the client saw advertised."""
@@ -70,8 +70,8 @@ class Server:
             return Reply(dict.fromkeys(refs, "pre-receive hook declined"), words)
         self.received += size_of(objects)
         for raw, (kind, data) in objects.items():
-            if raw not in self._stored:
-                self._stored.add(raw)
+            if raw not in self.stored:
+                self.stored.add(raw)
                 self._odb.write(kind, data)
 
         rejected, said = {}, ""

@@ -1,5 +1,6 @@
 """One simulated run, judged by the same checker as a real one."""
 
+import gc
 import hashlib
 import os
 import tempfile
@@ -18,7 +19,7 @@ from pibmo_relay import log_to
 from stress.checker import check
 from stress.checker.branch import Branch
 from stress.format import create_store
-from stress.git import git, workspace
+from stress.git import workspace
 from stress.history import Violation
 from stress.measure import tally
 from stress.plan import Plan
@@ -38,10 +39,10 @@ def simulate(plan: Plan, *, keep: bool = False) -> Record:
 
     The result is the same in every process that has the same PYTHONHASHSEED.
     """
+    gc.collect()  # The last run's repositories hold files open until then.
     with _in_memory(), workspace() as root:
         began, bare = _cpu_seconds(), root / "remote.git"
         create_store(bare, plan.roles, messages=plan.backlog, volume=plan.volume)
-        git(bare, "config", "core.compression", "0")
         world = World(plan, root, Server(bare))
         violations = _live(world)
         world.server.save()

@@ -11,6 +11,7 @@ import trio
 
 from pibmo_relay.store.bundles import keys_of
 from pibmo_relay.store.held_back import held_back
+from stress.checker.leases import refusal
 from stress.clients.library import Library
 from stress.history import History, Injection, Request, Violation
 from stress.plan import Plan
@@ -25,6 +26,7 @@ from stress.workload import Workload
 LANDS_WITHIN = 120.0
 """Seconds from the last fault until a clone where someone waits has pushed all that it can."""
 _WAITS = 0.03
+_NEVER_EXCUSED = ("damaged", "io", "locked", "ref_moved", "not_a_store", "other_store")
 
 
 class World:
@@ -145,8 +147,11 @@ class World:
         processes.cancel_scope.cancel()
 
     def _blame_faults(self) -> None:
-        """An operation that met a storm is not expected to succeed."""
+        """An operation that met a storm may fail, though not in a way that no fault explains."""
         history = self.history
         for number, entry in enumerate(history.entries):
-            if entry.outcome.status != "ok" and not history.calm(entry.start, entry.end):
+            if refusal(entry) in _NEVER_EXCUSED:
+                detail = f"{entry.request.kind} at {entry.start:.3f} s: {entry.outcome.reason}"
+                history.violations.append(Violation("defect", detail))
+            elif entry.outcome.status != "ok" and not history.calm(entry.start, entry.end):
                 history.entries[number] = replace(entry, fault="storm")

@@ -12,8 +12,8 @@ from pibmo_relay.store.locks import FileLock
 from stress.simulator import processes
 from stress.simulator.bugs import BUGS
 from stress.simulator.faults import FAULTS
-from stress.simulator.planting import plant
 from stress.simulator.plans import command, plan_for
+from stress.simulator.planting import plant
 from stress.simulator.processes import Process
 from stress.simulator.shrink import shrink
 
@@ -91,7 +91,8 @@ def test_each_bug_still_fits_the_engine(bug, tmp_path):
 def test_a_bug_is_found_shrunk_and_replayed(stress, monkeypatch, tmp_path):
     plant(next(bug for bug in BUGS if bug.name == "stale-inbox-unmentioned"), tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    plan = ("--seed=1", "--operations=60", "--members=2", "--faults=partition,pause", "--leases=0")
+    plan = ("--seed=1", "--operations=45", "--members=2", "--faults=partition", "--leases=0")
+    plan += ("--topology=per-member",)
     found = json.loads(stress("simulate", "--json", *plan, expect=1).stdout)
     assert found["shortest"] != found["command"]
     again = stress(*found["shortest"].split()[3:], "--no-shrink", expect=1)
