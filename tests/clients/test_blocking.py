@@ -89,7 +89,10 @@ def test_only_what_a_callback_accepted_is_marked_read(team):
     assert unread.message.id != seen[0].id
 
 
-def test_ctrl_c_cancels_the_call_and_leaves_the_relay_usable(team):
+def test_ctrl_c_cancels_the_call_and_leaves_the_relay_usable(team, request):
+    # A shell's background job inherits an ignored SIGINT.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     main, stopped = threading.get_ident(), []
 
     def interrupt_and_wait(_):

@@ -1,5 +1,6 @@
 """The life cycle of a request, with no store."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count, permutations
 
@@ -84,5 +85,5 @@ def test_any_direct_reply_answers_an_older_request_or_comes_from_a_peer():
 def test_replies_that_name_each_other_as_parents_do_not_hang():
     one = mail("a", "b", "request")
     other = mail("b", "a", "request", one)
-    looped = Header(**vars(one) | {"in_reply_to": other.id})
+    looped = replace(one, in_reply_to=other.id)
     assert awaited(looped, other, mail("c", "a", "report", other)) == "b"

@@ -19,6 +19,7 @@ from pibmo_relay.model.errors import NoVerdictError, RelayError, UnavailableErro
 from pibmo_relay.model.leases import (
     DEFAULT_SECONDS,
     MAX_PATHS,
+    MAX_SECONDS,
     Claim,
     Lease,
     check_reason,
@@ -28,6 +29,7 @@ from pibmo_relay.model.message import Message
 from pibmo_relay.model.paths import MAX_PATH, is_sound_path
 from pibmo_relay.model.results import Noted
 from pibmo_relay.store import grants, leases
+from pibmo_relay.store.clone import Store
 from pibmo_relay.store.queries import Queries
 
 T = TypeVar("T")
@@ -268,12 +270,13 @@ class Leasing(Core):
                 claims.check_may_claim(snapshot, role)
             return role
 
-        timeout = replica.policy.timeout
+        role = await self._knowing_the_latest(lambda: replica.call(allowed), offline=False)
+        timeout, lag = replica.policy.timeout, await replica.call(lambda: _lag(store))
         claim = Claim(
             kind=kind,
-            role=await self._knowing_the_latest(lambda: replica.call(allowed), offline=False),
+            role=role,
             nonce=f"{replica.runtime.random.getrandbits(128):032x}",
-            deadline=store.clock() + timedelta(seconds=timeout),
+            deadline=store.clock() + timedelta(seconds=lag + timeout),
             seen=grants.highest_seen(store),
             **terms,
         )
@@ -319,3 +322,10 @@ def _to_reserve(given: Sequence[str], root: Path | None) -> tuple[str, ...]:
 
 def _is_whole(part: Lease, on_record: Sequence[Lease]) -> bool:
     return any(one.nonce == part.nonce and {*one.paths} == {*part.paths} for one in on_record)
+
+
+def _lag(store: Store) -> float:
+    """Seconds by which our clock is behind the last pusher's, which may judge our claim."""
+    tip = store.base().commit
+    behind = store.time_of(tip) - store.clock().timestamp() if tip else 0
+    return min(max(behind, 0), MAX_SECONDS)

@@ -20,7 +20,9 @@ def refusal(store: Store, changes: Sequence[Change]) -> str | None:
     if trial.roster_clashes:
         lost = inert(", ".join(trial.roster_clashes), 300)
         return f"A teammate's change to team.json stands in place of: {lost}."
-    if any(isinstance(change, Add) for change in trial.applied):
+    # Replaying a message also adds any pointer that another program left out, which nobody owes.
+    asked = {change.entry for change in changes if isinstance(change, Add)}
+    if any(isinstance(change, Add) and change.entry in asked for change in trial.applied):
         return "It is neither on the branch nor in this clone. Run `pibmo-relay doctor`."
     return None
 

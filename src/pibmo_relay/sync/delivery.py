@@ -61,12 +61,12 @@ class Rounds:
             try:
                 event, attempt = await self._take(state, load, attempt)
             except TransientError as error:
-                event, steps.error = "failed", error
-            self._unknowns += event == "failed" and isinstance(steps.error, UnknownError)
+                event, steps.pusher.error = "failed", error
+            self._unknowns += event == "failed" and isinstance(steps.pusher.error, UnknownError)
             self._state = advance(state, event, attempt)
             if self._state.setback:
-                assert isinstance(steps.error, TransientError)
-                raise steps.error
+                assert isinstance(steps.pusher.error, TransientError)
+                raise steps.pusher.error
 
     async def _first_state(self, load: Load, attempt: Attempt) -> State:
         outbox = self._steps.outbox
@@ -81,25 +81,25 @@ class Rounds:
 
     async def _take(self, state: State, load: Load, attempt: Attempt) -> tuple[Event, Attempt]:
         steps = self._steps
-        await steps.withdraw_purged(load)
+        await steps.sweeper.withdraw_purged(steps.upstream, load.purged)
         match state.step:
             case "fetch":
                 return await steps.fetch(state, attempt)
             case "push":
                 return await steps.push(state, load, attempt)
             case "probe":
-                return await steps.probe(attempt)
+                return await steps.declines.probe(steps.upstream, attempt)
             case "park":
                 return await steps.park(load), attempt
             case "follow":
                 return await steps.follow(), attempt
             case "upload":
-                await steps.parking.upload(steps.upstream, load.own, steps.style)
+                await steps.parking.upload(steps.upstream, load.own, steps.pusher.style)
             case "hold back":
-                await steps.hold_back(load)
+                await steps.declines.hold_back(steps.upstream, load)
             case "give up":
-                assert steps.error is not None
-                raise SyncError(steps.error.code, steps.error.message)
+                assert steps.pusher.error is not None
+                raise SyncError(steps.pusher.error.code, steps.pusher.error.message)
         return "done", attempt
 
     def _has_tried_enough(self) -> bool:

@@ -10,7 +10,8 @@ from pibmo_relay.store import fetches, refs
 from pibmo_relay.store.failures import disk_error
 from pibmo_relay.store.upstream import Upstream
 from pibmo_relay.sync.policy import Policy
-from pibmo_relay.sync.remote import Patience, Remote
+from pibmo_relay.sync.remote import Remote
+from pibmo_relay.sync.transport import Patience
 from pibmo_relay.sync.worker import Worker
 
 # What git itself takes for no limit on depth.

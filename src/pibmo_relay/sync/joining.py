@@ -12,8 +12,9 @@ from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.upstream import Upstream
 from pibmo_relay.sync.failures import SyncError
 from pibmo_relay.sync.policy import Policy, silence_limit
-from pibmo_relay.sync.remote import Patience, Remote, Stats
+from pibmo_relay.sync.remote import Remote, Stats
 from pibmo_relay.sync.runtime import Runtime
+from pibmo_relay.sync.transport import Patience
 from pibmo_relay.sync.worker import Worker
 
 # Commits to look back through, in turn, for a sound team.json.

@@ -8,26 +8,24 @@ anyone else, so a leader who dies costs time and nothing more.
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
 
 import trio
 
 from pibmo_relay.events import emit
-from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.leases import Claim
 from pibmo_relay.store.bundles import Bundle
 from pibmo_relay.store.fetches import LEADER
 from pibmo_relay.store.objects import Oid
-from pibmo_relay.store.parked import forget_parked, own_parked, write_parked
+from pibmo_relay.store.parked import forget_parked, write_parked
 from pibmo_relay.store.upstream import Upstream
 from pibmo_relay.sync.failures import SyncError, refuses_refs
-from pibmo_relay.sync.remote import Patience, Remote, own_refs, parked_family
-from pibmo_relay.sync.transport import Update
+from pibmo_relay.sync.remote import Remote, own_refs, parked_family
+from pibmo_relay.sync.transport import Patience, Update
 from pibmo_relay.sync.worker import Worker
 
 # Whoever lands them downloads them all, so they must stay few.
-_MAX_REFS = 500
+MAX_REFS = 500
 # Parked mail lands with this leader or the next, and each takes about two looks and their pauses.
 _LOOKS = 6
 _LEAST_PAUSE = 0.1
@@ -48,7 +46,7 @@ class Parking:
 
     def is_allowed(self, upstream: Upstream) -> bool:
         contact = self.remote.contact(upstream)
-        return contact.trusted and not contact.no_parking and contact.parked.count(" ") < _MAX_REFS
+        return contact.trusted and not contact.no_parking and contact.parked.count(" ") < MAX_REFS
 
     async def park(
         self, upstream: Upstream, bundles: Sequence[Bundle], claims: Sequence[Claim], style: str
@@ -115,38 +113,6 @@ class Parking:
             await self.remote.push(
                 upstream, self.patience, [Update(f"{family}/{commit}", commit)], size=size
             )
-
-    async def withdraw(self, upstream: Upstream, keys: set[str]) -> bool:
-        """Delete our parked commits that hold any of `keys`. Returns whether none is left."""
-        ours = [ref for ref, held in own_parked(self.worker.store).items() if keys & set(held)]
-        # The leader's ref may be a second name for one of them.
-        return not ours or await self.sweep(
-            upstream, [*ours, f"{parked_family(upstream)}/{LEADER}"]
-        )
-
-    async def sweep(self, upstream: Upstream, names: Sequence[str]) -> bool:
-        """Delete these refs, in as many pushes as the host needs. Returns whether all are gone."""
-        left = list(names[:_MAX_REFS])
-        while left:
-            part = left[: self.remote.contact(upstream).max_refs or None]
-            try:
-                report = await self.remote.push(
-                    upstream, self.patience, [Update(ref, None) for ref in part]
-                )
-                error: RelayError | None = next(iter(report.refused.values()), None)
-            except RelayError as failure:
-                error = failure
-            if error is None:
-                await self.worker.call(partial(forget_parked, self.worker.store, part))
-                del left[: len(part)]
-            elif refuses_refs(error) and len(part) > 1:
-                self.remote.limit(upstream, max_refs=len(part) // 2)
-            else:
-                emit("park.failed", cause=error.code)
-                if refuses_refs(error):
-                    self.remote.limit(upstream, no_parking=True)
-                return False
-        return True
 
     async def _take_lead(self, upstream: Upstream, commit: Oid) -> bool:
         leader = Update(f"{parked_family(upstream)}/{LEADER}", commit)

@@ -1,11 +1,8 @@
 """The remote as one clone sees it: each call counted, bounded by silence, and learned from."""
 
-import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
-
-import trio
 
 from pibmo_relay.events import emit
 from pibmo_relay.model.errors import RelayError
@@ -16,16 +13,14 @@ from pibmo_relay.store.fetches import LEADER, Refs, is_parked_name
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.parked import read_parked
 from pibmo_relay.store.upstream import Upstream
+from pibmo_relay.sync.downloads import LONG_TRANSFER, downloading, hand_over
 from pibmo_relay.sync.failures import LoginError, SilentError, SyncError, TransientError
 from pibmo_relay.sync.policy import hook_interval, silence_limit
-from pibmo_relay.sync.transport import Flow, PushReport, Update
+from pibmo_relay.sync.transport import Flow, Patience, PushReport, Update
 from pibmo_relay.sync.worker import Worker
 
 T = TypeVar("T")
 
-# A download that has brought this much is worth waiting for, until it is silent for so long.
-_LONG_TRANSFER = 64 << 10
-_DOWNLOAD_PAUSE = 10.0
 _LIMITS_LAST = 3600.0
 # For so long after a silence, a write waits only so long for the first sign of life.
 _SILENCE_LASTS = 60.0
@@ -43,34 +38,6 @@ class Stats:
     pushes: int = 0
     listings: int = 0
     rounds: int = 0
-
-
-@dataclass
-class Patience:
-    """One caller's limits on silence, in seconds: `at_first`, and once the remote has answered.
-
-    `flow` is its latest call, which is `divisible` if it is a push that could be made in parts.
-    `waiting` says that it waits for another's download.
-    """
-
-    at_first: float
-    silence: float
-    flow: Flow | None = None
-    waiting: bool = False
-    divisible: bool = False
-
-    def is_spent(self) -> bool:
-        """Whether a remote that had only just been silent is so still."""
-        flow = self.flow
-        return (
-            flow is not None
-            and self.at_first < self.silence
-            and not (flow.answered or flow.finished)
-        )
-
-    def begin(self, upload: int = 0, divisible: bool = False) -> Flow:
-        self.flow, self.divisible = Flow(self.at_first, self.silence, upload), divisible
-        return self.flow
 
 
 class Parked(NamedTuple):
@@ -130,10 +97,8 @@ class Remote:
             return "A long download is under way, and goes on in the background."
         if flow is None or flow.finished:
             return None
-        moving = flow.answered and (reading or flow.received or flow.upload > _LONG_TRANSFER)
-        if flow.received > _LONG_TRANSFER:
-            self._store.touch("downloading")
-            self._store.touch("handed-over")
+        moving = flow.answered and (reading or flow.received or flow.upload > LONG_TRANSFER)
+        hand_over(self._store, flow)
         # A link can be slow to answer at all, and a reader would then never catch up.
         if moving or (reading and not self._was_silent(upstream)):
             self._worker.runtime.background(self._store.path)
@@ -199,12 +164,11 @@ class Remote:
         updates: Sequence[Update],
         *,
         size: int = 0,
-        divisible: bool = False,
         atomic: bool = False,
     ) -> PushReport:
         self.stats.pushes += 1
         emit("push.started", ref=updates[0].ref, refs=len(updates))
-        flow = patience.begin(size, divisible)
+        flow = patience.begin(size)
         report = await self._call(
             upstream,
             f"The push to {upstream}",
@@ -226,28 +190,10 @@ class Remote:
     def _was_silent(self, upstream: Upstream) -> bool:
         return abs(self.now() - self.contact(upstream).silent_at) < _SILENCE_LASTS
 
-    def _is_downloading(self) -> bool:
-        age = self._store.age("downloading")
-        return age is not None and age < _DOWNLOAD_PAUSE
-
     async def _fetch(
         self, upstream: Upstream, patience: Patience, parked: bool
     ) -> tuple[Parked, Upstream | None]:
         store = self._store
-        takes_over = (
-            trio.current_effective_deadline() == math.inf and store.age("handed-over") is not None
-        )
-        # A second download would only halve the speed of both.
-        while not takes_over and self._is_downloading():
-            patience.waiting = True
-            await trio.sleep(0.1)
-        patience.waiting = False
-        if takes_over:
-            store.forget("handed-over")
-        flow = patience.begin()
-        flow.on_data = lambda flow: (
-            store.touch("downloading") if flow.received > _LONG_TRANSFER else None
-        )
 
         def take() -> tuple[Parked, Upstream | None]:
             found = fetches.read_fetched(store, namespace)
@@ -266,16 +212,11 @@ class Remote:
             )
             return self._read_parked(found.parked), store.upstream()
 
-        before = await self._worker.call(lambda: store.ref(refs.BASE))
-        with fetches.namespace(store) as namespace:
-            try:
+        async with downloading(store, patience) as flow:
+            before = await self._worker.call(lambda: store.ref(refs.BASE))
+            with fetches.namespace(store) as namespace:
                 await self.download(upstream, flow, namespace, parked=parked)
                 return await self._worker.call(take)
-            finally:
-                if takes_over or flow.received > _LONG_TRANSFER:
-                    store.forget("downloading")
-                if flow.finished and flow.received > _LONG_TRANSFER:
-                    fetches.forget_cut_downloads(store)
 
     def _read_parked(self, found: dict[str, Oid]) -> Parked:
         bundles = (

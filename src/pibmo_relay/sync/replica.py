@@ -36,7 +36,8 @@ from pibmo_relay.sync.policy import Policy
 from pibmo_relay.sync.push_lock import PushLock, PushLocks
 from pibmo_relay.sync.remote import Remote, Stats
 from pibmo_relay.sync.runtime import Runtime
-from pibmo_relay.sync.steps import STILL_PARKED, Steps
+from pibmo_relay.sync.steps import Steps
+from pibmo_relay.sync.sweeping import STILL_PARKED
 from pibmo_relay.sync.watcher import watch
 from pibmo_relay.sync.worker import Worker, open_worker
 
@@ -51,6 +52,13 @@ class Delivery(NamedTuple):
     state: Literal["pushed", "queued", "local", "refused"]
     reason: str | None = None
     rounds: int = 0
+
+
+class _Ending(NamedTuple):
+    """Why the rounds did not finish, if they did not, and whether the background goes on."""
+
+    failure: str | None = None
+    handed_over: bool = False
 
 
 class Replica:
@@ -194,38 +202,36 @@ class Replica:
             lock = PushLock(self._locks, timeout)
             rounds = Rounds(steps, self.policy, lock)
             with self._maintenance.busy(), lock:
-                failure = await self._try(steps, rounds, lock, timeout)
-            return await self._report(steps, failure, rounds.count), steps.outbox.verdict
+                ending = await self._try(steps, rounds, lock, timeout)
+            return await self._report(steps, ending, rounds.count), steps.outbox.verdict
         except (RelayError, OSError) as error:
             known = error if isinstance(error, RelayError) else disk_error(self.store.path, error)
             return Delivery("queued", known.message), None
 
-    async def _try(
-        self, steps: Steps, rounds: Rounds, lock: PushLock, timeout: float
-    ) -> str | None:
-        """Run the rounds until the deadline. Returns why they did not finish."""
+    async def _try(self, steps: Steps, rounds: Rounds, lock: PushLock, timeout: float) -> _Ending:
+        """Run the rounds until the deadline."""
         try:
             with trio.move_on_after(timeout):
                 await rounds.run()
-                return None
+                return _Ending()
         except RelayError as error:
             emit("delivery.failed", cause=error.code, rounds=rounds.count)
             lock.share_failure(SyncError(error.code, error.message))
-            return error.message
+            return _Ending(error.message)
         emit("delivery.failed", cause="timeout", rounds=rounds.count)
-        steps.halve()
+        steps.pusher.halve(steps.upstream)
         going_on = await self._remote.out_of_time(steps.upstream, steps.patience)
-        steps.handed_over = going_on is not None
         silent = f"The remote gave no answer in {timeout:g} s."
-        return going_on or (steps.error.message if steps.error else silent)
+        last = steps.pusher.error.message if steps.pusher.error else silent
+        return _Ending(going_on or last, handed_over=going_on is not None)
 
-    async def _report(self, steps: Steps, failure: str | None, rounds: int) -> Delivery:
-        outbox = steps.outbox
+    async def _report(self, steps: Steps, ending: _Ending, rounds: int) -> Delivery:
+        outbox, failure = steps.outbox, ending.failure
         (done, reason), sweeps = await self.call(lambda: (outbox.outcome(), steps.finish()))
         if sweeps:
             self._nursery.start_soon(self._sweep, steps, sweeps)
         if rounds:
-            now = self._remote.now() if failure and not steps.handed_over else 0
+            now = self._remote.now() if failure and not ending.handed_over else 0
             self._remote.contact(steps.upstream).update(
                 push_failure="" if done else failure or "", push_failed_at=now
             )
@@ -245,7 +251,7 @@ class Replica:
             trio.move_on_after(min(self.policy.read_timeout * 2, self._maintenance.time_left())),
             suppress(RelayError),
         ):
-            await steps.parking.sweep(steps.upstream, names)
+            await steps.sweeper.sweep(steps.upstream, names)
 
     async def _land_abandoned(self) -> None:
         with suppress(RelayError):

@@ -46,6 +46,28 @@ class Flow:
             self.on_data(self)
 
 
+@dataclass
+class Patience:
+    """One caller's limits on silence, in seconds: `at_first`, and once the remote has answered.
+
+    `flow` is its latest call. `waiting` says that it waits for another's download.
+    """
+
+    at_first: float
+    silence: float
+    flow: Flow | None = None
+    waiting: bool = False
+
+    def begin(self, upload: int = 0) -> Flow:
+        self.flow = Flow(self.at_first, self.silence, upload)
+        return self.flow
+
+    def is_spent(self) -> bool:
+        """Whether a remote that had only just been silent is so still."""
+        unanswered = self.flow is not None and not (self.flow.answered or self.flow.finished)
+        return unanswered and self.at_first < self.silence
+
+
 class Update(NamedTuple):
     """One ref of a push: a compare-and-swap from `old` to `new`, where None means absent.
 
