@@ -28,7 +28,7 @@ BUGS = (
         "skipped-compare",
         "--faults none",
         (
-            "sync/steps.py",
+            "sync/pushing.py",
             "push.commit, push.parent)",
             "push.commit, (await self.remote.list_refs(upstream, self.patience)).tip)",
         ),
@@ -36,14 +36,14 @@ BUGS = (
     _bug(
         "sweep-before-landing",
         "--faults decline,lost-request,remote-lock --members 6",
-        ("sync/steps.py", "atomic=bool(sweeps)", "atomic=False"),
+        ("sync/pushing.py", "atomic=bool(sweeps)", "atomic=False"),
         (
             "sync/steps.py",
-            "        self._leading, self._following = place",
-            "        if place == 'follower':\n"
+            "await self.parking.follow(self.upstream)\n",
+            "await self.parking.follow(self.upstream)\n"
+            "        if self._place == 'follower':\n"
             "            self.outbox.settle(self.outbox.wanted)\n"
-            "            self.outbox.outcome = lambda: (True, None)\n"
-            "        self._leading, self._following = place",
+            "            self.outbox.outcome = lambda: (True, None)\n",
         ),
     ),
     _bug(
@@ -61,13 +61,13 @@ BUGS = (
         "silence-taken-for-success",
         "--faults lost-request,lost-reply,partition",
         (
-            "sync/steps.py",
+            "sync/pushing.py",
             "            self.error = failure\n",
             "            self.error = failure\n"
             "            await self.worker.call(\n"
-            "                lambda: replay.take_pushed(self._store, upstream, push)\n"
+            "                lambda: replay.take_pushed(self.worker.store, upstream, push)\n"
             "            )\n"
-            "            self._pushed = True\n",
+            "            self.has_landed = True\n",
         ),
     ),
     _bug(
@@ -95,7 +95,7 @@ BUGS = (
         ("app/core.py", "            self._say_stale(failure)\n", "            pass\n"),
     ),
     _bug(
-        "expired-by-the-wrong-end",
+        "live-lease-taken-for-expired",
         "--faults none --leases 0.4",
         (
             "store/leases.py",

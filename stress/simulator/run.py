@@ -24,6 +24,7 @@ from stress.history import Violation
 from stress.measure import tally
 from stress.plan import Plan
 from stress.run import harness_error
+from stress.simulator.machine import EPOCH
 from stress.simulator.plans import command
 from stress.simulator.processes import pwrite
 from stress.simulator.remote import Server
@@ -81,12 +82,15 @@ def _live(world: World) -> list[Violation]:
     """Run the world to its end. An error outside any operation is a finding too."""
     # Trio has no public way to seed its scheduler. Its own pytest plugin uses these two.
     scheduler._r.seed(world.plan.seed)
+    date = EPOCH.isoformat()
     log_to(world)
     try:
         with (
             mock.patch.object(scheduler, "_ALLOW_DETERMINISTIC_SCHEDULING", True),
             mock.patch.object(trio.to_thread, "run_sync", _inline),
             mock.patch.object(os, "pwrite", pwrite),
+            # After a decline the engine has the git program make its commits, as the user.
+            mock.patch.dict(os.environ, GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date),
         ):
             trio.run(world.run, clock=MockClock(autojump_threshold=0))
     except Exception as error:  # noqa: BLE001

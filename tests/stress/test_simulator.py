@@ -35,9 +35,9 @@ def test_a_seed_repeats_byte_for_byte_in_any_process_and_folder(stress, monkeypa
         (folder := tmp_path / ("x" * number)).mkdir()
         monkeypatch.setenv("TMPDIR", str(folder))
         monkeypatch.setenv("PYTHONHASHSEED", str(number))
-        plan = (f"--seed={seed}", "--operations=60", "--members=3", "--faults=crash,lost-reply")
+        plan = (f"--seed={seed}", "--operations=60", "--members=3", "--faults=crash,decline")
         results.append(simulate(stress, *plan))
-    assert results[0]["fault_hits"]["crash"] > 0
+    assert {"crash", "decline"} <= results[0]["fault_hits"].keys()
     assert results[0]["digest"] == results[1]["digest"] != results[2]["digest"]
 
 
