@@ -89,12 +89,11 @@ def test_each_bug_still_fits_the_engine(bug, tmp_path):
 
 
 def test_a_bug_is_found_shrunk_and_replayed(stress, monkeypatch, tmp_path):
-    plant(next(bug for bug in BUGS if bug.name == "stale-inbox-unmentioned"), tmp_path)
+    plant(next(bug for bug in BUGS if bug.name == "skipped-compare"), tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    plan = ("--seed=1", "--operations=45", "--members=2", "--faults=partition", "--leases=0")
-    plan += ("--topology=per-member",)
+    plan = ("--seed=1", "--operations=20", "--members=2", "--faults=none", "--topology=per-member")
     found = json.loads(stress("simulate", "--json", *plan, expect=1).stdout)
     assert found["shortest"] != found["command"]
     again = stress(*found["shortest"].split()[3:], "--no-shrink", expect=1)
-    assert "stale-read" in again.stdout
+    assert found["violations"][0]["rule"] in again.stdout
     assert f"Repeat the plan: {found['shortest']}" in again.stdout
