@@ -4,7 +4,7 @@ import pytest
 
 from pibmo_relay import Draft
 from pibmo_relay.store.objects import Objects
-from tests.support import git
+from tests.support import git, roster_of
 
 
 @pytest.fixture(autouse=True)
@@ -72,3 +72,16 @@ def test_a_clone_many_volumes_behind_lands_its_queue_and_a_rewind_is_healed(team
     assert newcomer.do("doctor", history=True).findings == []
     assert git(team.remote, "show", "main:.relay-version") == "pibmo-relay/4 bound-volumes"
     assert git(team.remote, "grep", "-l", doomed, "main", expect=1) == ""
+
+
+def test_a_keyed_broadcast_from_two_rosters_has_one_date_in_every_pointer(team):
+    other, mail = team.member("lead", "other"), {"subject": "All", "body": "Hello.", "key": "k"}
+    other.do("set_roster", roster_of(*team.roster.members, "guest"), queue=True)
+    other.do("broadcast", queue=True, **mail)
+    team.lead.do("broadcast", **mail)
+
+    other.do("flush")
+
+    pointers = [name for name in team.files() if name.endswith(".ref")]
+    assert any("roles/guest/inbox" in name for name in pointers)
+    assert len({git(team.remote, "show", f"main:{name}") for name in pointers}) == 1

@@ -289,6 +289,11 @@ class Transaction:
             if (self._earliest(entry) or "~") <= entry.stamp:
                 return
             self._stamps[entry.id, entry.owner, entry.name] = entry.stamp
+        elif entry.kind == "pointer" and not layout.is_random(entry.id):
+            # It has the date of the copy that it came with, and another clone's may have landed.
+            content = self._content(Entry("message", volume, entry.id))
+            if stored := sound_message(self.snapshot.objects, content, entry.id):
+                add = add._replace(content=encode_pointer(stored))
         self._edit(add._replace(entry=entry), entry.path, add.content, entry.owner)
 
     def _purge(self, add: Add) -> None:
