@@ -7,9 +7,9 @@ from pibmo_relay.store.files import StrPath, read_text
 _LOCAL = "refs/relay/local"
 
 
-def local_commit(store: StrPath) -> str | None:
+def local_commit(store: StrPath, ref: str = _LOCAL) -> str | None:
     """Read from the ref's file, or from where `git gc` packs it."""
-    if loose := read_text(os.path.join(store, ".git", _LOCAL)):
+    if loose := read_text(os.path.join(store, ".git", ref)):
         return loose
     packed = read_text(os.path.join(store, ".git", "packed-refs")).split("\n")
-    return next((line.split()[0] for line in packed if line.endswith(f" {_LOCAL}")), None)
+    return next((line.split()[0] for line in packed if line.endswith(f" {ref}")), None)

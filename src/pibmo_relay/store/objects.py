@@ -42,6 +42,7 @@ class Objects:
         self._read = repo.odb.read
         # libgit2 caches no tree over 4 KiB, and a volume's listings are about 70.
         self.tree = lru_cache(maxsize=256)(self._load_tree)
+        self._entries = lru_cache(maxsize=128)(self._load_entries)
         self.bound = BoundCache(self.read, Path(repo.path))
 
     @cached_property
@@ -111,8 +112,8 @@ class Objects:
                     old_tree, new_tree, removals=removals, prefix=f"{prefix}{name}/"
                 )
 
-    def _entries(self, tree: Oid | None) -> set[bytes]:
-        return set(_TREE_ENTRY.findall(self._read(tree)[1])) if tree else set()
+    def _load_entries(self, tree: Oid | None) -> frozenset[bytes]:
+        return frozenset(_TREE_ENTRY.findall(self._read(tree)[1]) if tree else ())
 
 
 def _parse_entry(raw: bytes) -> tuple[str, tuple[Oid | None, Oid | None]]:

@@ -25,6 +25,7 @@ Event = Literal[
     # Of parking and following.
     "leader",
     "follower",
+    "hopeful",
     "not parked",
 ]
 
@@ -43,6 +44,7 @@ class State:
     lost: bool = False
     parked: bool = False
     cannot_park: bool = False
+    hopeful: bool = False
     uploaded: bool = False
     probed: bool = False
     bare: bool = False
@@ -81,6 +83,8 @@ def advance(state: State, event: Event, attempt: Attempt) -> State:
     match state.step, event:
         case "fetch", "failed":
             return replace(state, setback="stalled")
+        case "fetch", _ if state.hopeful:
+            return replace(state, step="follow", fetched=True)
         case "fetch", _:
             return replace(
                 state, step="park" if event == "crowd" and may_park else "push", fetched=True
@@ -114,7 +118,7 @@ def advance(state: State, event: Event, attempt: Attempt) -> State:
             setback = "race" if state.lost else None
             return replace(state, step="fetch", setback=setback, parked=True, cannot_park=True)
         case "follow", _:
-            return replace(state, step="fetch")
+            return replace(state, step="fetch", hopeful=event == "hopeful")
         case "upload", _:
             return replace(state, step="fetch", setback="behind", uploaded=True)
     # A push that got no verdict may have landed, and only a fetch can tell.

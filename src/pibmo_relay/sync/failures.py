@@ -1,6 +1,8 @@
 """Reading git's complaints: what went wrong, and whether trying again can help."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 
 from pibmo_relay.model.errors import DamagedError, RelayError
 from pibmo_relay.model.text import inert
@@ -43,8 +45,9 @@ class BehindError(TransientError):
     """The branch was not where we had last seen it, so nothing was sent."""
 
 
-def _any(*phrases: str) -> re.Pattern[str]:
-    return re.compile("|".join(phrases), re.IGNORECASE | re.MULTILINE)
+def _any(*phrases: str) -> Callable[[str], object]:
+    """A search for any of these. It is compiled on first use, since most commands meet no error."""
+    return partial(re.search, "(?im)" + "|".join(phrases))
 
 
 _LOGIN = _any(
@@ -90,7 +93,7 @@ _RACE = _any(
 )
 _SHA256 = _any(r"hash algorithm|mismatched algorithms|object format|unknown object hash")
 _SIGNING = _any(r"signature|\bGPG\b|(un|be |not )signed(?!-off)|signed commits")
-_NOISE = re.compile(
+_NOISE = (
     r"hint:|To |From |Done$|Please make sure|and the repository|error: failed to push|Total \d"
     r"|Delta compression|(Enumerating|Counting|Compressing|Writing|Receiving|Resolving|Unpacking) "
     r"(objects|deltas)|[\W_]*$"
@@ -102,25 +105,25 @@ def failure(action: str, stderr: str) -> RelayError:
     """The error for a call that ended without a verdict on any ref."""
     said = "\n".join(_lines(stderr))
     text = f"{action} failed: {git_words(stderr)}"
-    if _SHA256.search(said):
+    if _SHA256(said):
         return SyncError(
             "remote_sha256",
             f"{action} failed: that repository uses SHA-256 ids, and a store needs SHA-1. "
             "Make it with `git init --bare --object-format=sha1`.",
         )
-    if _TOO_LARGE.search(said) and not _BUSY.search(said):
+    if _TOO_LARGE(said) and not _BUSY(said):
         return TooLargeError("remote_declined", text)
-    if _DAMAGED.search(stderr) and "bad object refs/relay/fetches" not in said:
+    if _DAMAGED(stderr) and "bad object refs/relay/fetches" not in said:
         return DamagedError(git_words(stderr))
-    if _BUSY.search(said):
+    if _BUSY(said):
         return TransientError("remote_busy", text)
-    if _LOGIN.search(said):
+    if _LOGIN(said):
         return LoginError("remote_failed", text)
-    if _FINAL.search(said):
+    if _FINAL(said):
         return SyncError("remote_failed", text)
     if "support --atomic" in said:
         return DeclinedError("remote_declined", text)
-    if _DROPPED.search(said):
+    if _DROPPED(said):
         return TransientError("remote_busy", text)
     return UnknownError("remote_failed", text)
 
@@ -130,17 +133,17 @@ def rejection(action: str, verdict: str, stderr: str) -> SyncError:
     said, words = f"{verdict}\n{stderr}", git_words(f"{verdict}\n{stderr}")
     if verdict.startswith("[rejected]"):
         return BehindError("race", f"{action} was rejected: {words}")
-    if _BUSY.search(said):
+    if _BUSY(said):
         # A hook's words may quote anything, so only its behaviour tells a rule from an outage.
-        kind = UnknownError if _DECLINED.search(verdict) else TransientError
+        kind = UnknownError if _DECLINED(verdict) else TransientError
         return kind("remote_busy", f"{action} failed: {words}")
-    if _TOO_LARGE.search(said):
+    if _TOO_LARGE(said):
         return TooLargeError("remote_declined", f"{action} was declined: {words}")
-    if _DECLINED.search(verdict):
+    if _DECLINED(verdict):
         return DeclinedError("remote_declined", f"{action} was declined: {words}")
-    if _RACE.search(verdict):
+    if _RACE(verdict):
         return RaceError("race", f"{action} was rejected: {words}")
-    if _DROPPED.search(verdict):
+    if _DROPPED(verdict):
         return TransientError("remote_busy", f"{action} failed: {words}")
     return UnknownError("remote_declined", f"{action} was rejected: {words}")
 
@@ -152,7 +155,7 @@ def refuses_refs(error: RelayError) -> bool:
 
 
 def wants_signature(error: RelayError) -> bool:
-    return bool(_SIGNING.search(error.message))
+    return bool(_SIGNING(error.message))
 
 
 def git_words(output: str) -> str:
@@ -167,4 +170,4 @@ def git_words(output: str) -> str:
 
 def _lines(output: str) -> list[str]:
     lines = (" ".join(line.removeprefix("remote:").split()) for line in output.splitlines())
-    return [line for line in lines if not _NOISE.match(line)]
+    return [line for line in lines if not re.match(_NOISE, line)]

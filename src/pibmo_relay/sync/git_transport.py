@@ -6,14 +6,18 @@ it ignores SSH config and credential helpers, and it cannot be cancelled.
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from tempfile import NamedTemporaryFile
+from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
-from pibmo_relay.store.files import state_path
+from pibmo_relay.store.files import read_text, state_path
+from pibmo_relay.store.local_ref import local_commit
 from pibmo_relay.store.objects import Oid
+from pibmo_relay.store.refs import BASE
 from pibmo_relay.store.signing import git_settings
 from pibmo_relay.store.upstream import Upstream
 from pibmo_relay.sync.failures import failure, rejection
@@ -67,7 +71,10 @@ class GitTransport:
         self, upstream: Upstream, refspecs: Sequence[str], flow: Flow, *, depth: int | None = None
     ) -> None:
         options = [*([f"--depth={depth}"] if depth else []), *([] if flow.on_percent else ["-q"])]
-        done = await self._run(upstream, [*FETCH, *options], refspecs, flow)
+        with _history_cut_at_base(self._folder, not depth and bool(upstream.remote)) as cut:
+            done = await self._run(
+                upstream, [*FETCH, *options, *cut.options], refspecs, flow, cut.environment
+            )
         if done.status and "couldn't find remote ref" not in done.stderr:
             raise failure(f"Fetching {upstream}", done.stderr)
 
@@ -144,3 +151,26 @@ class GitTransport:
             return share_connection(url, command, variant, Path(state_path(self._folder)))
 
         return await trio.to_thread.run_sync(share)
+
+
+class _Cut(NamedTuple):
+    options: Sequence[str] = ()
+    environment: Mapping[str, str] | None = None
+
+
+@contextmanager
+def _history_cut_at_base(folder: Path, wanted: bool) -> Iterator[_Cut]:
+    """Have git name only the base as what we have. Naming more costs it a round trip."""
+    base = local_commit(folder, BASE) if wanted else None
+    with ExitStack() as stack:
+        cut = _Cut()
+        with suppress(OSError):
+            if base:
+                shallow = stack.enter_context(
+                    NamedTemporaryFile(prefix="tmp_relay_", dir=folder / ".git" / "objects")
+                )
+                known = read_text(folder / ".git" / "shallow").split()
+                shallow.write("".join(f"{commit}\n" for commit in {*known, base}).encode())
+                shallow.flush()
+                cut = _Cut([f"--negotiation-tip={base}"], {"GIT_SHALLOW_FILE": shallow.name})
+        yield cut

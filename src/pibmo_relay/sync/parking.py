@@ -31,7 +31,10 @@ _LOOKS = 6
 _LEAST_PAUSE = 0.1
 _EASING = 1.3
 
-Place = Literal["leader", "follower", "not parked"]
+# Among so few, a fetch that comes too early wastes less than a look before it would.
+_FEW = 12
+
+Place = Literal["leader", "follower", "hopeful", "not parked"]
 
 
 @dataclass
@@ -43,6 +46,8 @@ class Parking:
     patience: Patience
     commit: Oid | None = None
     _took: float = 0.0
+    _among_few: bool = False
+    _has_waited: bool = False
 
     def is_allowed(self, upstream: Upstream) -> bool:
         contact = self.remote.contact(upstream)
@@ -73,17 +78,29 @@ class Parking:
                 await self.worker.call(lambda: forget_parked(store, [ours.ref]))
             return "not parked"
         self.commit, self._took = commit, trio.current_time() - started
-        self.remote.seen_twice(upstream, own_refs(upstream, report.advertised).parked)
+        others = own_refs(upstream, report.advertised).parked
+        self.remote.seen_twice(upstream, others)
+        self._among_few = len(others) <= _FEW
         leading = not alone and leader.ref not in report.refused
         emit("park.finished", commit=str(commit), leading=leading)
+        if leading and (led := store.age("led")) is not None and led < 4 * self._took:
+            await trio.sleep(self._took)  # Those whom we have just carried are a fetch behind us.
         return "leader" if leading else "follower"
 
     async def follow(self, upstream: Upstream) -> Place:
-        """List refs until our mail has probably landed, or we should land it ourselves."""
+        """List refs until our mail has probably landed, or we should land it ourselves.
+
+        `hopeful` means that it should have by now, and that nothing was listed.
+        """
         assert self.commit is not None
         random, pace = self.worker.runtime.random, max(self._took, _LEAST_PAUSE)
         tips, leaderless = set(), 0
-        await trio.sleep(pace)  # The leader has to fetch and to push, and we have to look.
+        if not self._has_waited:
+            self._has_waited = True
+            await trio.sleep(pace)  # The leader has to fetch and to push, and we have to look.
+            if self._among_few:
+                await trio.sleep(pace)
+                return "hopeful"
         # Half of the time that is left is kept for a push of our own.
         with trio.move_on_at((trio.current_effective_deadline() + trio.current_time()) / 2):
             for _ in range(_LOOKS):

@@ -83,9 +83,10 @@ class Steps:
     async def fetch(self, state: State, attempt: Attempt) -> tuple[Event, Attempt]:
         # Only a member who is about to push has any use for the parked mail.
         will_follow = self._met_leader and attempt.can_park and not state.parked
-        wanted = not (self._place == "follower" or will_follow)
+        following = self._place in ("follower", "hopeful")
+        wanted = not (following or will_follow)
         self.outbox.parked = await self.remote.fetch(self.upstream, self.patience, parked=wanted)
-        if self._place == "follower":
+        if following:
             self._store.touch("crowded")
             self._place = "not parked"
         self._fetched, self._met_leader = True, False
@@ -152,7 +153,9 @@ class Steps:
             self.saw_abandoned = (
                 self.remote.seen_twice(self.upstream, unclaimed) and not self.is_crowded()
             )
-            if self._met_leader or {one.key for one in load.carried} - {str(self.parking.commit)}:
+            if led := {one.key for one in load.carried} - {str(self.parking.commit)}:
+                self._store.touch("led")
+            if led or self._met_leader:
                 self._store.touch("crowded")
         return event
 
