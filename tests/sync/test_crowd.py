@@ -49,7 +49,7 @@ def test_a_follower_is_carried_and_never_pushes_the_branch(team):
 
     sent, stats = trio.run(in_a_crowd, builder)
 
-    assert (sent.delivery, stats.listings, stats.fetches, stats.pushes) == ("pushed", 1, 1, 1)
+    assert (sent.delivery, stats.listings, stats.fetches, stats.pushes) == ("pushed", 0, 1, 1)
     assert team.mail() == sorted([first, sent.id])
     assert builder.head == git(team.remote, "rev-parse", "main")
 

@@ -4,6 +4,7 @@ import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 
 import pygit2
@@ -56,6 +57,7 @@ class Store:
         """Drop libgit2's caches, and its hold on packs that have since been deleted."""
         self.repo = open_repository(self.path)
         self.objects = Objects(self.repo, self.clock)
+        self.at = lru_cache(maxsize=4)(partial(Snapshot, self.objects))
         self._queued: tuple[object, list[Change]] = (None, [])
 
     def let_go(self) -> None:
@@ -69,9 +71,6 @@ class Store:
 
     def ref(self, name: str) -> Oid | None:
         return refs.read_ref(self.repo, name)
-
-    def at(self, commit: Oid | None) -> Snapshot:
-        return Snapshot(self.objects, commit)
 
     def snapshot(self) -> Snapshot:
         """Everything that this clone knows, pushed or not."""

@@ -33,6 +33,8 @@ class Contact:
     commit_style = "anonymous"
     # The starts of the parked refs' names, as last seen.
     parked = ""
+    # How many other members our last push as leader carried.
+    carried = 0
     # What the host would not take, and when that was last learned. A `max` of 0 is no limit.
     no_parking = False
     sweep_apart = False

@@ -1,4 +1,4 @@
-"""Where the local ref points, without libgit2. Hooks load this, so it imports next to nothing."""
+"""Where a ref points, without libgit2. Hooks load this, so it imports next to nothing."""
 
 import os
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -28,7 +28,14 @@ if TYPE_CHECKING:
     from pibmo_relay.sync.ssh import SharedConnection
 
 FETCH = (
-    *("-c", "core.fsync=objects", "-c", "core.fsyncMethod=batch", "-c", "fetch.unpackLimit=16"),
+    *(
+        "-c",
+        "core.fsync=objects",
+        "-c",
+        "core.fsyncMethod=batch",
+        "-c",
+        "fetch.unpackLimit=16",
+    ),
     *("-c", "advice.fetchShowForcedUpdates=false"),
     *("fetch", "--progress", "--no-tags", "--no-prune", "--no-recurse-submodules"),
     *("--no-write-fetch-head", "--no-auto-maintenance", "--no-show-forced-updates", "--refmap="),
@@ -71,10 +78,10 @@ class GitTransport:
         self, upstream: Upstream, refspecs: Sequence[str], flow: Flow, *, depth: int | None = None
     ) -> None:
         options = [*([f"--depth={depth}"] if depth else []), *([] if flow.on_percent else ["-q"])]
-        with _history_cut_at_base(self._folder, not depth and bool(upstream.remote)) as cut:
-            done = await self._run(
-                upstream, [*FETCH, *options, *cut.options], refspecs, flow, cut.environment
-            )
+        base = local_commit(self._folder, BASE) if upstream.remote and not depth else None
+        options += [f"--negotiation-tip={base}"] if base else []
+        with _history_cut_at(self._folder, base) as environment:
+            done = await self._run(upstream, [*FETCH, *options], refspecs, flow, environment)
         if done.status and "couldn't find remote ref" not in done.stderr:
             raise failure(f"Fetching {upstream}", done.stderr)
 
@@ -87,6 +94,8 @@ class GitTransport:
             # A mirror would refuse refspecs, and without them would force and delete.
             *("-c", f"remote.{upstream.remote}.mirror=false", *_PUSH),
             *(["--atomic"] if atomic else []),
+            # With no parent to compare with, git would look through all of the tip for deltas.
+            *([] if updates[0].old else ["--no-thin"]),
             *([_DURABLE_RECEIVER] if on_path and not upstream.own_receiver else []),
             *(f"--force-with-lease={u.ref}:{u.old or ''}" for u in updates if u.new or u.old),
         ]
@@ -153,24 +162,15 @@ class GitTransport:
         return await trio.to_thread.run_sync(share)
 
 
-class _Cut(NamedTuple):
-    options: Sequence[str] = ()
-    environment: Mapping[str, str] | None = None
-
-
 @contextmanager
-def _history_cut_at_base(folder: Path, wanted: bool) -> Iterator[_Cut]:
-    """Have git name only the base as what we have. Naming more costs it a round trip."""
-    base = local_commit(folder, BASE) if wanted else None
+def _history_cut_at(folder: Path, base: str | None) -> Iterator[dict[str, str]]:
+    """The environment in which git takes `base` for a root. Naming more costs it a round trip."""
     with ExitStack() as stack:
-        cut = _Cut()
+        environment = {}
         with suppress(OSError):
             if base:
-                shallow = stack.enter_context(
-                    NamedTemporaryFile(prefix="tmp_relay_", dir=folder / ".git" / "objects")
-                )
-                known = read_text(folder / ".git" / "shallow").split()
-                shallow.write("".join(f"{commit}\n" for commit in {*known, base}).encode())
-                shallow.flush()
-                cut = _Cut([f"--negotiation-tip={base}"], {"GIT_SHALLOW_FILE": shallow.name})
-        yield cut
+                roots = {*read_text(folder / ".git" / "shallow").split(), base}
+                file = NamedTemporaryFile("w", prefix="tmp_relay_", dir=folder / ".git" / "objects")  # noqa: SIM115
+                print(*roots, sep="\n", file=stack.enter_context(file), flush=True)
+                environment = {"GIT_SHALLOW_FILE": file.name}
+        yield environment

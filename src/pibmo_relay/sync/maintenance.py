@@ -10,7 +10,7 @@ from pibmo_relay.model.errors import RelayError
 from pibmo_relay.store.clone import Store
 from pibmo_relay.sync.worker import Worker
 
-_QUIET_FOR = 1.0
+_QUIET_FOR = 4.0
 _BUSY_AT_MOST = 15.0
 _LONGEST = 10.0
 # A command that has used up its time may still take this long over its own few files.

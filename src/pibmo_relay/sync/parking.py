@@ -28,6 +28,7 @@ from pibmo_relay.sync.worker import Worker
 MAX_REFS = 500
 # Parked mail lands with this leader or the next, and each takes about two looks and their pauses.
 _LOOKS = 6
+_CATCH_UP_LOOKS = 4
 _LEAST_PAUSE = 0.1
 _EASING = 1.3
 
@@ -78,13 +79,14 @@ class Parking:
                 await self.worker.call(lambda: forget_parked(store, [ours.ref]))
             return "not parked"
         self.commit, self._took = commit, trio.current_time() - started
-        others = own_refs(upstream, report.advertised).parked
-        self.remote.seen_twice(upstream, others)
-        self._among_few = len(others) <= _FEW
+        self.remote.seen_twice(upstream, own_refs(upstream, report.advertised).parked)
+        members = await self.worker.call(lambda: store.snapshot().roster.addressable)
+        self._among_few = len(members) <= _FEW
         leading = not alone and leader.ref not in report.refused
         emit("park.finished", commit=str(commit), leading=leading)
         if leading and (led := store.age("led")) is not None and led < 4 * self._took:
-            await trio.sleep(self._took)  # Those whom we have just carried are a fetch behind us.
+            with suppress(SyncError):
+                await self._let_followers_catch_up(upstream)
         return "leader" if leading else "follower"
 
     async def follow(self, upstream: Upstream) -> Place:
@@ -97,18 +99,19 @@ class Parking:
         tips, leaderless = set(), 0
         if not self._has_waited:
             self._has_waited = True
-            await trio.sleep(pace)  # The leader has to fetch and to push, and we have to look.
+            # The leader has to fetch and to push, and we have to look.
+            await trio.sleep(pace * (2.2 if self._among_few else 1))
             if self._among_few:
-                await trio.sleep(pace)
                 return "hopeful"
+        pace *= 0.1 if self._among_few else 1
         # Half of the time that is left is kept for a push of our own.
         with trio.move_on_at((trio.current_effective_deadline() + trio.current_time()) / 2):
-            for _ in range(_LOOKS):
+            for _ in range(_LOOKS * (1 + self._among_few)):
                 await trio.sleep(random.uniform(0.75, 1.25) * pace)
                 started = trio.current_time()
                 seen = await self.remote.list_refs(upstream, self.patience)
                 # A slow look means a busy remote, and followers must not add to that.
-                pace = max(pace * _EASING, trio.current_time() - started)
+                pace = max(pace * _EASING, 0 if self._among_few else trio.current_time() - started)
                 tips.add(seen.tip)
                 if str(self.commit) not in seen.parked or len(tips) > 2:
                     return "follower"
@@ -130,6 +133,13 @@ class Parking:
             await self.remote.push(
                 upstream, self.patience, [Update(f"{family}/{commit}", commit)], size=size
             )
+
+    async def _let_followers_catch_up(self, upstream: Upstream) -> None:
+        """Those whom we have just carried are a fetch behind us, and likely to park again."""
+        expected = self.remote.contact(upstream).carried * 3 // 4
+        for _ in range(_CATCH_UP_LOOKS):
+            if len((await self.remote.list_refs(upstream, self.patience)).parked) - 2 >= expected:
+                return
 
     async def _take_lead(self, upstream: Upstream, commit: Oid) -> bool:
         leader = Update(f"{parked_family(upstream)}/{LEADER}", commit)

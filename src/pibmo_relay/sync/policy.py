@@ -38,7 +38,7 @@ def pause(setback: Setback, rounds: int, took: float, random: Random) -> float:
     Parked mail needs no luck, only someone's next win, which is about one round away. Anything
     else backs off by doubling: seven such waits come to about 32 s.
     """
-    if setback in ("behind", "parked"):
+    if setback in ("behind", "parked") or (setback == "outrun" and rounds <= 2):
         return 0.0
     if setback == "outrun":
         scale = took * 1.5 ** min(rounds - 5, 6)

@@ -155,6 +155,7 @@ class Steps:
             )
             if led := {one.key for one in load.carried} - {str(self.parking.commit)}:
                 self._store.touch("led")
+                self.remote.contact(self.upstream).update(carried=len(led))
             if led or self._met_leader:
                 self._store.touch("crowded")
         return event
