@@ -28,15 +28,8 @@ if TYPE_CHECKING:
     from pibmo_relay.sync.ssh import SharedConnection
 
 FETCH = (
-    *(
-        "-c",
-        "core.fsync=objects",
-        "-c",
-        "core.fsyncMethod=batch",
-        "-c",
-        "fetch.unpackLimit=16",
-    ),
-    *("-c", "advice.fetchShowForcedUpdates=false"),
+    *("-c", "core.fsync=objects", "-c", "core.fsyncMethod=batch"),
+    *("-c", "fetch.unpackLimit=16", "-c", "advice.fetchShowForcedUpdates=false"),
     *("fetch", "--progress", "--no-tags", "--no-prune", "--no-recurse-submodules"),
     *("--no-write-fetch-head", "--no-auto-maintenance", "--no-show-forced-updates", "--refmap="),
 )
