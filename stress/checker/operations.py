@@ -46,6 +46,10 @@ def messages(branch: Branch, history: History) -> Iterator[Violation]:
             yield Violation("torn", f"{label} ({found[0].id}) has the wrong {', '.join(wrong)}")
 
 
+def _was_sent(branch: Branch, mail: Mail, role: str) -> bool:
+    return Fact("inbox", mail.id, role) in branch.added_by
+
+
 def _wrong_headers(request: Request, mail: Mail, branch: Branch, history: History) -> list[str]:
     expected = {"from": request.role, "type": request.type, "priority": request.priority}
     everyone, addressed = set(mail.addresses("to", "cc")), True
@@ -60,8 +64,10 @@ def _wrong_headers(request: Request, mail: Mail, branch: Branch, history: Histor
         sender = parent.addresses("from")
         wanted = set(parent.addresses("to") if sender == (request.role,) else sender)
         others = set(parent.addresses("to", "cc")) - {request.role} if request.reply_all else set()
-        # A member who joined lately may not be on this clone's roster yet.
-        addressed = wanted | (others & set(history.roles)) <= everyone <= wanted | others
+        # A member who joined lately may not be on this clone's roster yet. Or this clone made the
+        # keyed broadcast too, with such a member, who has only a pointer to the copy that landed.
+        late = {role for role in everyone if request.reply_all and _was_sent(branch, parent, role)}
+        addressed = wanted | (others & set(history.roles)) <= everyone <= wanted | others | late
     elif branch.has(Fact("purged", request.target)):
         expected |= {"in_reply_to": request.target}
     else:

@@ -5,6 +5,7 @@ import fcntl
 import gc
 import os
 import time
+from contextlib import suppress
 
 import pygit2
 import pytest
@@ -56,10 +57,18 @@ def test_a_clone_is_packed_though_the_user_asks_for_bitmaps(team, store, setting
     assert team.lead.inbox("sent") == [sent.id]
 
 
+def open_files():
+    """The device and inode of each file that this process holds open, deleted or not."""
+    found = set()
+    for descriptor in os.listdir("/dev/fd"):
+        with suppress(OSError):  # The listing's own descriptor is closed by now.
+            status = os.fstat(int(descriptor))
+            found.add((status.st_dev, status.st_ino))
+    return found
+
+
 def test_a_store_that_lives_long_lets_go_of_packs_that_were_deleted(store):
     store.let_go()
-    gc.collect()
-    before = len(os.listdir("/dev/fd"))
     for number in range(8):
         files = {str(name): b"%d" % number for name in range(6)}
         store.objects.commit(write_commit(store.objects, None, files, [], "Add"))
@@ -69,12 +78,13 @@ def test_a_store_that_lives_long_lets_go_of_packs_that_were_deleted(store):
             listed = git(store.path, "show-index", input=pack.read_bytes())
             store.repo.odb.read(listed.split()[1])
     gc.collect()  # As time does, this moves the repository to where few collections look.
-    assert len(os.listdir("/dev/fd")) > before + 4
+    packs = {(s.st_dev, s.st_ino) for s in map(os.stat, store.git_dir.glob("objects/pack/*.pack"))}
+    assert len(packs & open_files()) > 4
     git(store.path, "repack", "-adk")
 
     store.let_go()
 
-    assert len(os.listdir("/dev/fd")) <= before
+    assert not packs & open_files()
 
 
 def test_dead_downloads_are_swept_with_no_repack_due_and_live_ones_stay(store):

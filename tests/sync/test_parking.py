@@ -1,6 +1,8 @@
 import pytest
 import trio
 
+from pibmo_relay.store import refs
+from pibmo_relay.sync import parking
 from tests.support import Team, cli, git, roster_of
 
 # While this exists, pushes to the branch fail as a lost race does, and parked refs get through.
@@ -163,3 +165,23 @@ async def test_a_remote_that_refuses_parking_still_gets_everything(tmp_path, ref
 
     assert {one.delivery for one in sent} == {"pushed"}
     assert team.mail() == sorted(one.id for one in sent)
+
+
+def test_mail_that_another_process_lands_just_before_it_is_parked_is_pushed(team, monkeypatch):
+    lead, write_parked = team.lead, parking.write_parked
+    overtaken = []
+
+    def land_first(store, *rest):
+        (team.remote / LOCK).unlink()
+        lead.git("push", "origin", f"{refs.LOCAL}:refs/heads/main")
+        lead.git("update-ref", refs.BASE, refs.LOCAL)
+        overtaken.append(True)
+        return write_parked(store, *rest)
+
+    monkeypatch.setattr(parking, "write_parked", land_first)
+    (team.remote / LOCK).touch()
+
+    sent = lead.send()
+
+    assert overtaken
+    assert (sent.delivery, team.mail(), team.relay_refs()) == ("pushed", [sent.id], [])

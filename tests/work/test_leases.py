@@ -312,3 +312,14 @@ async def test_watch_tells_every_event_even_between_two_looks(desk, post, clock)
         *("lead sent", "lead sent", "ann taken", "ann released", "bob taken", "bob sent"),
         *("bob answered", "lead cancelled", "cat reserved", "cat expired"),
     ]
+
+
+def test_a_release_reaches_the_branch_although_the_answer_that_ends_the_lease_is_queued(team, post):
+    task = post()
+    team.ann.do("take")
+    team.ann.do("reply", task, body="Built.", queue=True)
+
+    with suppress(UnavailableError):
+        team.ann.do("release", task)
+
+    assert "leases/live.jsonl" not in team.files()

@@ -23,11 +23,16 @@ _FILE = "parked.json"
 
 def write_parked(
     store: Store, family: str, bundles: Sequence[Bundle], claims: Sequence[Claim], style: str
-) -> Oid:
-    """A parentless commit of these bundles and claims, remembered as `family/<commit>`."""
+) -> Oid | None:
+    """A parentless commit of these bundles and claims, remembered as `family/<commit>`.
+
+    None if there is nothing to park, as when another process has just seen it all land.
+    """
     with store.commit_lock():
         tx = Transaction(store.base()).apply(change for one in bundles for change in one.changes)
         files = tx.files | {claim.path: claim.encode() for claim in claims}
+        if all(content is None for content in files.values()):
+            return None
         summary = f"Park {describe(tx.applied) or 'a claim'}"
         commit = restyle(store, write_commit(store.objects, None, files, [], summary), style)
         _save(store, own_parked(store) | {f"{family}/{commit}": [one.key for one in bundles]})

@@ -124,8 +124,10 @@ class Outbox:
 
     def would_be_refused(self) -> Verdict | None:
         """The refusal of our claim, if the branch as last seen and our own queue call for one."""
-        tx, now = Transaction(self.store.base()).apply(self.store.queued()), self.store.clock()
-        leases.upkeep(self.store, tx, now)
+        tx, now = Transaction(self.store.base()), self.store.clock()
+        # A queued answer ends a lease only once it lands, so a release cannot count on it.
+        if not any(claim.kind == "release" for claim in self.claims()):
+            leases.upkeep(self.store, tx.apply(self.store.queued()), now)
         verdicts = leases.judge(tx, self.claims(), now).values()
         return next((verdict for verdict in verdicts if not verdict.granted), None)
 

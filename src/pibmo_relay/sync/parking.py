@@ -59,6 +59,8 @@ class Parking:
     ) -> Place:
         family, store = parked_family(upstream), self.worker.store
         commit = await self.worker.call(lambda: write_parked(store, family, bundles, claims, style))
+        if commit is None:
+            return "not parked"
         ours, leader = Update(f"{family}/{commit}", commit), Update(f"{family}/{LEADER}", commit)
         alone = self.remote.contact(upstream).max_refs == 1
         started = trio.current_time()
@@ -128,6 +130,8 @@ class Parking:
         """Send large mail ahead to a ref that nobody fetches, so that its race is short."""
         family, store = f"refs/relay/uploads/{upstream.branch}", self.worker.store
         commit = await self.worker.call(lambda: write_parked(store, family, bundles, (), style))
+        if commit is None:
+            return
         size = sum(one.size for one in bundles)
         with suppress(SyncError):
             await self.remote.push(
