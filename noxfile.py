@@ -19,7 +19,7 @@ AGENTS = (
     "@openai/codex@0.177.4",
     "@google/gemini-cli@0.72.0",
 )
-# The same wherever it runs, with every fault, for about a minute.
+# The same wherever it runs, with every fault.
 SEEDED_RUN = ("--seed=1", "--operations=300")
 SIMULATED_RUN = ("--seed=1-10", "--operations=300")
 

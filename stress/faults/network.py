@@ -57,7 +57,8 @@ async def throttle(stage: Stage) -> None:
 
     await stage.perform(stage.large_message(4 * _RATE), sender)
     await stage.insist("an upload that was moving never ended", lambda: stage.flushes(sender))
-    await stage.insist("a download that was moving never ended", caught_up)
+    # Half of the clones share this link, each wants the message, and the workload adds others.
+    await stage.insist("a download that was moving never ended", caught_up, tries=20)
     link.rate = math.inf
     stage.hit(f"{link.throttled - before} bytes", link.throttled > before)
 

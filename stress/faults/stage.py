@@ -54,9 +54,11 @@ class Stage:
             member.client, replace(request, role=member.role), self.name
         )
 
-    async def insist(self, what: str, attempt: Callable[[], Awaitable[bool]]) -> None:
+    async def insist(
+        self, what: str, attempt: Callable[[], Awaitable[bool]], tries: int = _TRIES
+    ) -> None:
         """Require that something works while the fault is in force. Another may get in its way."""
-        for _ in range(_TRIES):
+        for _ in range(tries):
             if await attempt():
                 return
         self.require(False, "stalled", what)
