@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -17,8 +18,7 @@ from stress.history import Rewind
 async def hook(stage: Stage, name: str, script: str) -> AsyncIterator[None]:
     """Give the remote a hook for a while. The script calls `hit` when it takes effect."""
     remote = stage.cluster.remote
-    folder = remote.bare / f"hooks-{stage.label}"
-    folder.mkdir()
+    folder = Path(tempfile.mkdtemp(prefix=f"hooks-{stage.label}-", dir=remote.bare))
     tally = folder / "hits"
     tally.touch()
     for path in (folder, tally):
