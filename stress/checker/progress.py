@@ -35,6 +35,7 @@ def answers(branch: Branch, history: History) -> Iterator[Violation]:
         and entry.fault is None
         # A claim cannot be queued, so under a fault no verdict is a fair answer.
         and (refusal(entry) != "no_verdict" or history.calm(entry.start, entry.end))
+        and not _is_too_early(branch, entry)
         and not branch.has(Fact("purged", ids.get(entry.request.body) or entry.request.target))
     ]
     failed = [e for e in valid if e.outcome.status != "ok" and refusal(e) not in REFUSALS]
@@ -51,6 +52,12 @@ def answers(branch: Branch, history: History) -> Iterator[Violation]:
     if calm.count("pushed") < int(len(calm) * MUST_BE_PUSHED):
         detail = f"only {calm.count('pushed')} of {len(calm)} sends were pushed, with no fault"
         yield Violation("unavailable", detail)
+
+
+def _is_too_early(branch: Branch, entry: Entry) -> bool:
+    """A `take` cannot find a task that its sender has only queued."""
+    unfound = entry.request.kind == "take" and refusal(entry) == "not_found"
+    return unfound and not branch.holds(Fact("mail", entry.request.target), entry.before)
 
 
 def queues_drain(branch: Branch, history: History) -> Iterator[Violation]:
