@@ -6,10 +6,10 @@ import httpx
 import pytest
 
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.sites.lane import envelope, keys
-from pibmo_relay.sites.vault.clone import anchor_of
+from pibmo_relay.sites.lane import api, envelope, keys
+from pibmo_relay.sites.vault.clone import Clone, anchor_of
 from tests.sites.support import PEER, US, Identity, flush_killed_at, letter, letters_in, put
-from tests.support import Team
+from tests.support import Team, block_on
 
 pytestmark = pytest.mark.interop
 
@@ -27,6 +27,13 @@ def open_lane(member, sender, bundle, *options):
     return member.cli(
         "lane", "open", "far", "--sender", sender, "--bundle", bundle, *options, "--json"
     ).json
+
+
+async def open_as_another_program(clone, token, listing_key):
+    async with api.connect(clone.local("base_url"), clone.vault_id) as server:
+        await server.configure(
+            [anchor_of(token)], anchor_of(listing_key), clone.write_key, clone.local("token")
+        )
 
 
 def bundle_file(folder, identity):
@@ -138,13 +145,20 @@ def test_bad_payloads_are_quarantined_and_block_nothing(lead, door, home):
     assert len(lead.inbox()) == 1
 
 
-def test_lanes_open_and_close_without_dropping_the_others(team, lead, peer, door, home, tmp_path):
+def test_lanes_open_and_close_without_dropping_the_others(
+    team, lead, peer, door, home, tmp_path, monkeypatch
+):
     sender = Identity()
     bundle = bundle_file(home, sender)
     foreign = "ab" * 16
-    first = open_lane(lead, OUTSIDER, bundle, "--keep", anchor_of(foreign))
+    monkeypatch.setenv("LISTING", "the other program's key")
+    listing = "--enum-key-env=LISTING"
+    block_on(open_as_another_program, Clone(peer.root), foreign, "the other program's key")
+    with pytest.raises(RelayError, match="--enum-key-env"):
+        lead.do("open_lane", "far", sender=OUTSIDER, bundle=bundle, keep=[anchor_of(foreign)])
+    first = open_lane(lead, OUTSIDER, bundle, "--keep", anchor_of(foreign), listing)
     other = peer.admit(team.member("lead", "second"), tmp_path / "second vault")
-    second = open_lane(other, "wire.out", bundle)
+    second = open_lane(other, "wire.out", bundle, listing)
     recipient = keys.read_bundle(door).encrypt
     post(first, envelope.seal(letter(sender=OUTSIDER), recipient, sender.sign))
 

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from pibmo_relay.model.errors import RelayError
 from pibmo_relay.sites.settings import Settings, VaultRoute
 from tests.sites.support import PEER, US, offline_clone, put
 from tests.support import git, run
@@ -29,6 +30,20 @@ def vault(team, tmp_path, sgit):
     root = offline_clone(tmp_path / "vault")
     Settings(team.lead.store / ".git/relay").save("far", VaultRoute(vault=str(root)))
     return root
+
+
+@pytest.mark.parametrize("options", [{"keep": ["ab" * 32]}, {"only_postmaster": True}])
+def test_a_lane_does_not_replace_the_listing_key_of_other_lanes(
+    team, vault, sgit, server, keystore, their_bundle, options
+):
+    sgit("echo 'Already up to date.'")
+    if "keep" not in options:
+        put(vault, f"mail/{PEER}/lanes/open/{'ab' * 32}", "news.out")
+    lane = {"sender": "wire.out", "bundle": their_bundle, "keystore": keystore.root}
+    server.answers = [(403, {})]
+    with pytest.raises(RelayError, match="--enum-key-env"):
+        team.lead.do("open_lane", "far", url=server.url, **lane, **options)
+    assert (server.calls, team.lead.do("lanes", "far")) == (["list"], [])
 
 
 def files_under(folder):

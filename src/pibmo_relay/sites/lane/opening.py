@@ -84,8 +84,15 @@ async def open_lane(
     clone = _clone(exchange)
 
     async def change(before: Postmaster | None) -> Postmaster:
-        if before is None and not (keep or alone):
-            await _check_harmless(clone, postmaster)
+        if keep or (before is None and folders.anchors(clone.root)):
+            await _check_listing_key(clone, postmaster)
+        elif before is None and not alone:
+            raise RelayError(
+                "other_lanes",
+                "Opening a first lane closes any that another program keeps in this vault, and the "
+                "server does not show them. If there are none, give --only-postmaster. Otherwise "
+                "name each with --keep ANCHOR, and their listing key with --enum-key-env VARIABLE.",
+            )
         lanes = before.lanes if before else []
         if any(old.anchor == lane.anchor and old.sender != lane.sender for old in lanes):
             raise RelayError("token_in_use", "That token belongs to another sender's lane.")
@@ -94,29 +101,17 @@ async def open_lane(
         )
 
     await _configure(exchange, change, keep, "The lane is open.")
-    if keep and not postmaster.enum_variable:
-        exchange.replica.store.notify(
-            "The lanes are now listed with a key that derives from the vault's. If another "
-            "program lists the kept ones, give its key with --enum-key-env at the next `lane open`."
-        )
     return clone.vault_id
 
 
-async def _check_harmless(clone: Clone, postmaster: Postmaster) -> None:
-    """Raise RelayError unless another postmaster has set the lanes up, with our listing key."""
-    if not folders.anchors(clone.root):
-        raise RelayError(
-            "other_lanes",
-            "Opening a first lane closes any that another program keeps in this vault, and the "
-            "server does not show them. If there are none, give --only-postmaster. Otherwise name "
-            "each with --keep ANCHOR, and their listing key with --enum-key-env VARIABLE.",
-        )
+async def _check_listing_key(clone: Clone, postmaster: Postmaster) -> None:
+    """Raise RelayError unless ours is the key in use: replacing it would lock its holder out."""
     key = await trio.to_thread.run_sync(enum_key, clone, postmaster)
     async with api.connect(postmaster.url, clone.vault_id) as server:
         try:
             await server.waiting(key)
         except RelayError as error:
-            error.message += " Give the other postmaster's listing key with --enum-key-env."
+            error.message += " Give the key that lists the vault's other lanes with --enum-key-env."
             raise
 
 
