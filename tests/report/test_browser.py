@@ -189,6 +189,15 @@ def test_a_phone_needs_no_sideways_scrolling(html, show):
     assert overflow(page) == overflow(page, ".members") == 0
 
 
+def test_a_long_list_scrolls_to_its_end(lead, show):
+    with Past(lead) as past:
+        for hours in range(1, 21):
+            past.ask(hours, "lead", "backend", f"Asked {hours} h ago")
+    page = show(render(briefing_of(lead)))
+    page.run("document.querySelector('.requests').scrollTop = 1e6")
+    assert page.in_view(*page.visible(".requests a", "Asked 1 h"))
+
+
 def test_on_a_phone_a_table_scrolls_alone_and_names_stay_whole(tmp_path, show):
     names = ("infrastructure-reviewer", "documentation_maintainer")
     lead = Team(tmp_path, roster_of("lead", *names)).lead
