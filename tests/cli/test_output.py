@@ -158,3 +158,9 @@ def test_bash_completes(line, offered):
         _pibmo_relay_completion pibmo-relay; echo "${COMPREPLY[@]}"
     """
     assert run("bash", "-c", script, "bash", *line.split()).stdout.split() == offered
+
+
+def test_a_taken_task_says_that_its_body_was_escaped(team):
+    lead = team.member("lead", remote=False)
+    lead.send(body="a\x1b[2Jb", any=True)
+    assert "printed as escapes" in team.member("analyst", "lead").cli("take").stderr

@@ -320,3 +320,8 @@ def test_an_agent_that_visits_a_teammates_worktree_stays_itself(tmp_path):
     fire(app.root, "claude", "SessionStart")
     app.mail("send", "--to", "analyst", "--subject", "s", "--body", "b")
     assert fire(app.root, "claude", "PostToolUse", cwd=theirs) is None
+
+
+def test_a_hook_takes_the_other_spellings_of_the_common_options(lead):
+    sent = lead.send()
+    assert sent.id in cli("hook", "start", "--store", lead.store, "--from", "analyst", "-q").stdout

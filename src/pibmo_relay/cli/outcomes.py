@@ -24,16 +24,14 @@ def written(session: Session, outcome: Written, text: str) -> None:
 
 def show_message(session: Session, message: Message) -> None:
     """Raises RelayError if the message could not be printed, so that it is not marked read."""
-    if session.json:
-        session.write(session.as_json(message.as_json_with_body()) + "\n")
-    else:
-        session.write(display.whole(message) + "\n")
-        note_escapes(session, message)
+    text = session.as_json(message.as_json_with_body()) if session.json else display.whole(message)
+    session.write(text + "\n")
+    note_escapes(session, message)
 
 
 def note_escapes(session: Session, message: Message) -> None:
     """A program that saves the output would otherwise take the escapes for the text."""
-    if not os.isatty(1) and inert_block(message.body) != message.body:
+    if not (session.json or os.isatty(1)) and inert_block(message.body) != message.body:
         session.notice(
             f"Control characters in {message.id} were printed as escapes. "
             "`read ID --raw` gives the body's exact bytes."

@@ -111,8 +111,7 @@ class _Series:
         first, between = ('{"messages": [', ", ") if self._session.json else ("", "\n")
         self._session.write((between if self._shown else first) + self._text(message))
         self._shown += 1
-        if not self._session.json:
-            note_escapes(self._session, message)
+        note_escapes(self._session, message)
 
     def close(self) -> None:
         session, page = self._session, self.page
@@ -174,7 +173,7 @@ def thread(ctx: typer.Context, message_id: MessageId, offline: Offline = False) 
         {"messages": [message.as_json_with_body() for message in messages], "total": len(messages)},
         "" if session.json else "\n\n".join(display.whole(m, quoted=True) for m in messages),
     )
-    for message in () if session.json else messages:
+    for message in messages:
         note_escapes(session, message)
 
 

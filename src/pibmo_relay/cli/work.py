@@ -7,7 +7,7 @@ import typer
 from pibmo_relay.app.work_views import Leases, reserved
 from pibmo_relay.cli import display
 from pibmo_relay.cli.options import Offline, PushTimeout, Queue, seconds
-from pibmo_relay.cli.outcomes import written
+from pibmo_relay.cli.outcomes import note_escapes, written
 from pibmo_relay.cli.session import Interrupted, current
 from pibmo_relay.model.errors import RelayError, UnavailableError
 from pibmo_relay.model.leases import held_error
@@ -52,6 +52,7 @@ def take(
         head = f"lease:    {held}, generation {taken.lease.generation}\n"
         text = head + display.whole(taken.message)
         session.write((session.as_json(taken.as_json()) if session.json else text) + "\n")
+        note_escapes(session, taken.message)
 
     session.run(
         lambda relay: relay.take(message_id, duration=duration, wait=wait, show=show), timeout

@@ -43,8 +43,8 @@ def main(argv: list[str]) -> int:
     words = iter(argv)
     for word in words:
         name, _, value = word.partition("=")
-        if name in ("--store", "--role") and (value := value or next(words, "")):
-            options[name[2:]] = value
+        if name in ("--store", "--role", "--from") and (value := value or next(words, "")):
+            options["store" if name == "--store" else "role"] = value
         elif word in (*EVENTS, "idle"):
             options["event"] = word
         elif word == "--codex":
@@ -52,7 +52,7 @@ def main(argv: list[str]) -> int:
         elif word in ("-h", "--help"):
             print(f"{USAGE}\n\nTell an agent about its mail. Reads the host's JSON on stdin.")
             return 0
-        elif word not in ("--json", "--quiet"):
+        elif word not in ("--json", "--quiet", "-q"):
             print(f"pibmo-relay: unexpected {inert(word, 60)!r}. {USAGE}", file=sys.stderr)
             return 1
     return run(**options)
