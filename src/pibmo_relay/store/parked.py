@@ -50,7 +50,8 @@ def own_parked(store: Store) -> dict[str, list[str]]:
 def purged_while_parked(store: Store) -> set[str]:
     """The ids of messages that are purged here, and that another member could still land."""
     keys = {key for keys in own_parked(store).values() for key in keys}
-    return {k for k in keys if store.snapshot().is_purged(k) and not store.base().is_purged(k)}
+    purged = filter(store.snapshot().is_purged, keys) if keys else ()
+    return {key for key in purged if not store.base().is_purged(key)}
 
 
 def forget_parked(store: Store, names: Iterable[str]) -> None:
