@@ -14,7 +14,10 @@ from pibmo_relay.store.snapshot import Snapshot
 from pibmo_relay.store.upstream import Upstream, remote_mismatch
 
 _ROSTER_PUSHES = "roster-pushes"
+_LOST_TIP = "lost-tip"
 _RECENT = 64
+# The tip that an emptied remote had when its healer last saw it, its time, and its team.json.
+_RESTORES = re.compile(rb"^Restores: ([0-9a-f]{40}) ([0-9]{1,12}) ([0-9a-f]{40})$", re.MULTILINE)
 
 
 def is_same_store(store: Store, local: Snapshot, tip: Snapshot) -> bool:
@@ -75,12 +78,55 @@ def roster_fork(store: Store, local: Snapshot, tip: Snapshot, base: Snapshot) ->
         landed = tip.commit and pushed in store.repo and store.descends(tip.commit, pushed)
         if landed and (fork is None or store.descends(pushed, fork)):
             fork = pushed
-    ours = base.blob(ROSTER_FILE)
-    if fork is None and ours in (past.blob(ROSTER_FILE) for past in islice(tip.history(), _RECENT)):
-        return base  # History was restarted.
-    if fork is None and _is_superseded(store, base, tip):
-        return base
-    return store.at(fork)
+    if fork:
+        return store.at(fork)
+    seen = base if base.commit else _lost_tip(store)
+    if seen.blob(ROSTER_FILE) in (old.blob(ROSTER_FILE) for old in islice(tip.history(), _RECENT)):
+        return seen  # History was restarted.
+    if healed := _healed_from(store, local, tip):
+        return healed
+    return seen if _is_superseded(store, seen, tip) else store.at(None)
+
+
+def note_lost_tip(store: Store, commit: Oid | None) -> None:
+    """Remember the last tip of a remote that is now empty, or with None that it is no more."""
+    if commit:
+        write_atomically(store.state_dir / _LOST_TIP, str(commit).encode(), durable=True)
+    else:
+        store.forget(_LOST_TIP)
+
+
+def healing_trailer(store: Store) -> str:
+    """For the message of a commit that fills an emptied remote: how old this clone's copy is.
+
+    Without it, a clone that shares no history with that commit would take its roster for news.
+    """
+    lost = _lost_tip(store)
+    roster = lost.blob(ROSTER_FILE)
+    if lost.commit is None or roster is None:
+        return ""
+    return f"\n\nRestores: {lost.commit} {store.time_of(lost.commit)} {roster}"
+
+
+def _lost_tip(store: Store) -> Snapshot:
+    name = re.fullmatch("[0-9a-f]{40}", read_text(store.state_dir / _LOST_TIP))
+    return store.at(Oid(hex=name[0]) if name and name[0] in store.repo else None)
+
+
+def _healed_from(store: Store, local: Snapshot, tip: Snapshot) -> Snapshot | None:
+    """Where we fork from the copy that `tip` was healed from, if that copy is the older one."""
+    for past in tip.history():
+        assert past.commit is not None
+        if found := _RESTORES.search(store.objects.commit(past.commit).raw_message):
+            lost, made, roster = (part.decode() for part in found.groups())
+            if lost in store.repo and (fork := store.fork(local.commit, Oid(hex=lost))):
+                return store.at(fork)
+            # A shallow clone lacks what came before it joined.
+            times = (store.time_of(ours.commit) for ours in local.history() if ours.commit)
+            if past.blob(ID_FILE) == local.blob(ID_FILE) and all(t > int(made) for t in times):
+                return past if str(past.blob(ROSTER_FILE)) == roster else store.at(None)
+            break
+    return None
 
 
 def _is_superseded(store: Store, base: Snapshot, tip: Snapshot) -> bool:

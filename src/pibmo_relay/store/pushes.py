@@ -82,7 +82,9 @@ def write_push(
         elif probe:
             commit = tx.write("Check that the host takes a push")
         elif mail:
-            commit = tx.write(f"Deliver {mail}")
+            commit = tx.write(
+                f"Deliver {mail}{'' if base.commit else lineage.healing_trailer(store)}"
+            )
         else:
             commit = tx.write("Bind older mail" if binds and not judged else "Record leases")
         commit = restyle(store, commit, style)
@@ -99,13 +101,13 @@ def _whole(store: Store, local: Snapshot, queued: Sequence[Change], style: str) 
     """Everything, for an empty remote: with our history, unless that cannot or must not go."""
     assert local.commit is not None
     purges = any(isinstance(c, Add) and c.entry.kind == "tombstone" for c in queued)
-    if not (purges or store.is_shallow() or style != "anonymous"):
-        commit = local.commit
-    else:
+    parents = [] if purges or store.is_shallow() or style != "anonymous" else [local.commit]
+    commit, trailer = local.commit, lineage.healing_trailer(store)
+    if trailer or not parents:
         last = store.objects.commit(local.commit)
-        summary = f"Deliver {describe(queued)}\n"
+        summary = f"Deliver {describe(queued)}{trailer}\n"
         commit = store.repo.create_commit(
-            None, last.author, last.committer, summary, last.tree_id, []
+            None, last.author, last.committer, summary, last.tree_id, parents
         )
     lineage.note_roster_push(store, commit)
     return commit

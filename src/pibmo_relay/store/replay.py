@@ -116,6 +116,8 @@ def _publish(
 
 
 def _move(store: Store, local: Snapshot, base: Snapshot, head: Oid, tip: Snapshot) -> None:
+    if bool(base.commit) != bool(tip.commit):
+        lineage.note_lost_tip(store, base.commit)
     # In this order, a crash between the two leaves more in the queue, and never less.
     refs.move_ref(store.repo, refs.LOCAL, head, local.commit)
     emit("rebase.published", commit=str(head))
