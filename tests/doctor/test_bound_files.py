@@ -103,3 +103,18 @@ def test_a_loose_file_that_hides_a_bound_message_is_an_edit(team, ids, body):
     assert f"mail/{ids[1]}.md was edited" in problems(team.lead)[0]
     assert problems(team.lead, fix=True) == []
     assert team.analyst.do("thread", ids[1]) == [stored]
+
+
+def test_a_host_that_takes_no_binding_is_named_until_it_does(team, monkeypatch):
+    monkeypatch.setattr(Objects, "volume_size", 2)
+    lead = team.lead
+    team.hook("pre-receive", 'read -r _ new _; ! git ls-tree -r "$new" | grep -q jsonl')
+    assert [lead.send().delivery for _ in range(7)] == ["pushed"] * 7
+
+    (ours,), (theirs,) = (member.do("doctor").findings for member in (lead, team.analyst))
+    assert "The host did not take" in ours.problem
+    assert "4 older messages" in theirs.problem
+
+    team.hook("pre-receive", None)
+    lead.do("upgrade")
+    assert lead.do("doctor").findings == []

@@ -110,3 +110,20 @@ def test_a_damaged_object_is_found_and_fetched_again(team):
     assert "git" in dict(problems(lead.do("doctor")))
     assert problems(lead.do("doctor", fix=True)) == []
     lead.git("fsck")
+
+
+def test_a_lease_that_was_broken_by_hand_is_named_and_one_that_was_indented_still_holds(team):
+    lead, path = team.lead, "leases/live.jsonl"
+    for folder in ("src", "docs"):
+        lead.do("reserve", folder)
+    person = team.plain_clone("builder")
+    first, second = (person.store / path).read_text().splitlines()
+    person.commit_by_hand({path: first.replace(",", ",\n  ") + "\n" + second[:-1]})
+    person.git("push")
+
+    diagnosis = lead.do("doctor")
+
+    named = f"{path} has 1 malformed line"
+    assert [named in finding.problem for finding in diagnosis.findings] == [True]
+    assert any(named in line for line in lead.notices)
+    assert [lease.paths for lease in team.analyst.do("reserved", ["src", "docs"])] == [("src",)]

@@ -279,3 +279,32 @@ def test_late_mail_from_a_clone_far_behind_lands_in_its_old_volume(tmp_path):
     move(store, store.at(replayed.write("Deliver")))
     assert bind_all(store).message(0, late.id) == late
     assert store.snapshot().loose_volumes == [3, 4]
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        lambda values: "".join(json.dumps(one) + "\n" for one in values),
+        lambda values: "".join(json.dumps(one, indent=2) + "\n" for one in values),
+        lambda values: "\n".join(json.dumps(dict(reversed(one.items()))) for one in values),
+        lambda values: (
+            "\ufeff"
+            + "\n".join(json.dumps(one, indent="\t") for one in values).replace("\n", "\r\n")
+        ),
+        lambda values: json.dumps(values, indent=2),
+        json.dumps,
+    ],
+    ids=["spaced", "indented", "reordered", "BOM and CRLF", "indented array", "array"],
+)
+def test_a_bound_file_that_was_laid_out_anew_reads_the_same(store, layout):
+    clean, path = bind_all(store), "bound/0000.jsonl"
+    before, lines = query(store, shown), clean.read(path, 9999).splitlines(keepends=True)
+
+    tip = commit(store, by_hand({path: layout([*map(json.loads, lines)]).encode()}))
+
+    assert entries(store, tip) == entries(store, clean)
+    assert not queue(clean, tip, clean).files
+    Index(store).discard()
+    assert query(store, shown) == before
+    purged = commit(store, lambda tx: tx.purge(json.loads(lines[0])["id"]))
+    assert purged.read(path, 9999) == lines[1]

@@ -9,12 +9,13 @@ from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.identity import Identity
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.model.text import count, inert
-from pibmo_relay.store import refs
+from pibmo_relay.store import leases, refs
 from pibmo_relay.store.adopt import uncommitted_roster_edit
-from pibmo_relay.store.binding import LOOSE_VOLUMES
+from pibmo_relay.store.binding import LOOSE_VOLUMES, is_due
 from pibmo_relay.store.changes import describe
 from pibmo_relay.store.checkout import checkout_branch, refresh_checkout
 from pibmo_relay.store.clone import Store
+from pibmo_relay.store.contact import Contact
 from pibmo_relay.store.inspection import object_damage, uncommitted_paths
 from pibmo_relay.store.snapshot import Snapshot
 
@@ -27,6 +28,10 @@ def check_clone(store: Store, *, fix: bool) -> Iterator[Finding]:
     yield from _check_version(store.snapshot())
     yield from _check_roster(store)
     yield from _check_backlog(store)
+    yield from _check_binding(store)
+    if problem := leases.malformed(store.snapshot()):
+        remedy = "Its holder must take or reserve again. The next change to any lease removes it."
+        yield Finding("files", problem, remedy, harmless=True)
     yield from _check_checkout(store, fix=fix)
 
 
@@ -97,6 +102,21 @@ def _check_backlog(store: Store) -> Iterator[Finding]:
             "backlog",
             f"{name} keeps changes that clashed or were not mail. They will not be pushed.",
             f"Look with `git show {name}`, and drop them with `git update-ref -d {name}`.",
+            harmless=True,
+        )
+
+
+def _check_binding(store: Store) -> Iterator[Finding]:
+    base, declined = store.base(), Contact(store.path).no_binding
+    waiting = sum(map(base.message_count, base.loose_volumes[:-LOOSE_VOLUMES]))
+    # Only a clone that tried knows of a refusal, but pushes that bind never leave this much.
+    if (declined or waiting > store.objects.volume_size) and is_due(base):
+        cause = "The host did not take a push that binds older mail" if declined else "Binding lags"
+        yield Finding(
+            "remote",
+            f"{cause}, so each push grows dearer. Still loose: {count(waiting, 'older message')}.",
+            "Run `pibmo-relay upgrade`, which binds them or gives the host's words. "
+            "The host must take files in bound/ of up to 8 MiB.",
             harmless=True,
         )
 

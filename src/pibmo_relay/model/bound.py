@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import NamedTuple
 
+from pibmo_relay.model.json_lines import compact, records
 from pibmo_relay.model.layout import ADDRESS, FACT, ROLE, STAMP, VOLUME, Entry
 from pibmo_relay.model.message import decode_header, encode_pointer
 
@@ -42,7 +43,7 @@ class Line(NamedTuple):
     text: str
 
     def encode(self) -> bytes:
-        return json.dumps(self._asdict(), ensure_ascii=False, separators=(",", ":")).encode()
+        return compact(self._asdict())
 
     def entries(self, volume: int) -> dict[Entry, bytes]:
         """The loose files that this line stands for. Raises ValueError if it is malformed."""
@@ -92,13 +93,23 @@ def _names_pattern() -> re.Pattern[str]:
 def split_lines(data: bytes) -> dict[str, bytes]:
     """A file's lines by id. One with no id, or a repeated id, is kept under a key that is no id."""
     lines: dict[str, bytes] = {}
-    for line in data.removeprefix(b"\xef\xbb\xbf").split(b"\n"):
+    for record in records(data):
+        line = record if record.startswith(_START) else _id_first(record)
         key = line[_ID].decode("latin-1")
         if line.startswith(_START) and key not in lines:
             lines[key] = line
-        elif line.strip():
+        else:
             lines[f"~{len(lines):09d}"] = line
     return lines
+
+
+def _id_first(record: bytes) -> bytes:
+    """A record that was spaced or ordered otherwise, as it would have been written."""
+    try:
+        value = json.loads(record) if record.startswith(b"{") else {}
+        return compact({key: value[key] for key in Line._fields} | value)
+    except (ValueError, KeyError, RecursionError):
+        return record
 
 
 def join_lines(lines: Mapping[str, bytes]) -> bytes:

@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from pibmo_relay.model.errors import RelayError, UnavailableError
+from pibmo_relay.model.json_lines import records
 from pibmo_relay.model.layout import ID, ROLE, parse_date
 from pibmo_relay.model.message import format_date
 from pibmo_relay.model.paths import is_sound_path, overlap
@@ -245,7 +246,7 @@ def decode_claim(data: bytes) -> Claim | None:
 
 def _decode_lines(data: bytes, build: Callable[[Any], T]) -> list[T]:
     values = []
-    for line in data.splitlines():
+    for line in records(data):
         with suppress(*_MALFORMED):
             values.append(build(json.loads(line)))
     return values

@@ -7,7 +7,9 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from pibmo_relay.model import leases as model
+from pibmo_relay.model.json_lines import records
 from pibmo_relay.model.leases import Candidate, Claim, Lease, Verdict
+from pibmo_relay.model.text import count
 from pibmo_relay.store import grants
 from pibmo_relay.store.changes import Add, OpenGate
 from pibmo_relay.store.snapshot import Snapshot
@@ -28,6 +30,17 @@ _decode = lru_cache(maxsize=8)(model.decode_leases)
 def on_record(snapshot: Snapshot) -> tuple[Lease, ...]:
     """The leases of a commit, oldest first, with any that have expired but are not yet removed."""
     return _decode(_read(snapshot, model.LIVE_FILE))
+
+
+def malformed(snapshot: Snapshot) -> str | None:
+    """A sentence on the lines of the live leases that cannot be read, if there are any."""
+    broken = len([*records(_read(snapshot, model.LIVE_FILE))]) - len(on_record(snapshot))
+    if not broken:
+        return None
+    return (
+        f"{model.LIVE_FILE} has {count(broken, 'malformed line')}, as after an edit by hand. "
+        "Such a line holds nothing."
+    )
 
 
 def live(snapshot: Snapshot, now: datetime) -> list[Lease]:
@@ -103,9 +116,11 @@ def has_abandoned(store: "Store") -> bool:
 
 
 def observe(store: "Store", old: Snapshot, new: Snapshot) -> None:
-    """Note the highest generation as the branch moves, and say if a rewind has undone a grant."""
+    """Note the highest generation as the branch moves, and say if an edit or a rewind lost one."""
     if all(old.blob(path) == new.blob(path) for path in (model.LIVE_FILE, model.GENERATION_FILE)):
         return
+    if (problem := malformed(new)) and problem != malformed(old):
+        store.notify(problem)
     current, now = on_record(new), store.clock()
     grants.note_generation(store, _Table(Transaction(new), now).generation)
     kept = {lease.nonce for lease in current}
