@@ -83,7 +83,7 @@ def test_an_attachment_changed_by_hand_is_named_and_restored(team, ids, content)
 
 def test_a_line_that_was_never_sound_is_named_until_it_is_purged(team, ids):
     broken = "bbbbbbbb-0000-4000-8000-bbbbbbbbbbbb"
-    more = f'{{"id":"{broken}"}}\nnot a line\n'.encode()
+    more = f'{{"id":"{broken}"}}\nnot a line\nnor this\n'.encode()
     pushed_by_hand(team, {FILE: (team.lead.store / FILE).read_bytes() + more, ".relay-id": "?"})
 
     found = team.lead.do("doctor").findings

@@ -89,3 +89,15 @@ def test_attachments_past_the_limits_are_refused(listed):
 def test_an_older_header_of_the_same_name_stays_an_unknown_one(value):
     old = message(1, headers=(("attachments", value), ("expects", "an answer")))
     assert decode(encode(old).decode()) == old
+
+
+@pytest.mark.parametrize("bound", [False, True])
+def test_a_purge_takes_what_is_left_of_a_message_that_was_deleted_by_hand(store, bound):
+    commit(store, attaching, adding(*map(message, range(1, 6))))
+    if bound:
+        bind_all(store)
+    commit(store, by_hand({"bound/0000.jsonl" if bound else f"mail/{SENT.id}.md": None}))
+
+    commit(store, lambda tx: tx.purge(SENT.id))
+
+    assert [path for path in paths(store) if SENT.id in path] == [f"purged/{SENT.id}"]

@@ -308,3 +308,15 @@ def test_a_bound_file_that_was_laid_out_anew_reads_the_same(store, layout):
     assert query(store, shown) == before
     purged = commit(store, lambda tx: tx.purge(json.loads(lines[0])["id"]))
     assert purged.read(path, 9999) == lines[1]
+
+
+@pytest.mark.parametrize("pointers", ["", {}, ["a/inbox\nb/inbox\nc/inbox\nd/inbox"]], ids=range(3))
+def test_a_line_with_misshapen_pointers_hides_no_other_mail(store, pointers):
+    path = "bound/0000.jsonl"
+    first, second = bind_all(store).read(path, 9999).splitlines()
+    broken = json.loads(first) | {"pointers": pointers}
+
+    tip = commit(store, by_hand({path: json.dumps(broken).encode() + b"\n" + second}))
+
+    others = {one.id for one in MAIL} - {broken["id"]}
+    assert query(store, indexed) == {entry.id for entry in entries(store, tip)} == others

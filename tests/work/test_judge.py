@@ -146,3 +146,27 @@ def test_a_bad_length_is_refused(text):
 
 def test_lengths_add_up():
     assert [*map(lease_seconds, ("90s", "1h30m", "1.5h", "1d", 5))] == [90, 5400, 5400, 86400, 5]
+
+
+def test_releasing_a_path_twice_leaves_the_rest_of_its_lease(store):
+    land(store, reserving("a", "b"))
+    twice = [claim("release", generations=(1,), paths=("a",)) for _ in range(2)]
+    assert [verdict.refusal for verdict in land(store, *twice)] == [None, "lost"]
+    assert [lease.paths for lease in leases.on_record(store.snapshot())] == [("b",)]
+
+
+def test_one_release_ends_a_task_a_whole_lease_and_part_of_another(desk, post):
+    task = post()
+    desk.ann.do("take", task)
+    for paths in (["a", "b"], ["c"]):
+        desk.ann.do("reserve", paths)
+    desk.ann.do("release", [task, "a", "c"])
+    assert [held.lease.paths for held in desk.ann.do("status").holding] == [("b",)]
+
+
+def test_cancelling_a_request_renews_its_senders_leases(desk, clock):
+    lease = desk.lead.do("reserve", "a", duration="10m")
+    request = desk.lead.send("ann", type="request").id
+    clock.advance(minutes=6)
+    desk.lead.do("cancel", request)
+    assert desk.ann.do("reserved", "a")[0].until > lease.until + timedelta(minutes=5)

@@ -135,7 +135,7 @@ class Leasing(Core):
         store, named = self.replica.store, await self._own(targets, root, generation)
         on_record = await self.replica.call(lambda: leases.on_record(store.snapshot()))
         whole = [lease for lease in named if _is_whole(lease, on_record)]
-        paths = [path for lease in named if lease not in whole for path in lease.paths]
+        paths = [] if len(whole) == len(named) else [p for lease in named for p in lease.paths]
         for lease in whole:
             grants.drop(store, lease)
         try:

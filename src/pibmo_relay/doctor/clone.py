@@ -113,7 +113,7 @@ def _check_binding(store: Store) -> Iterator[Finding]:
     if (declined or waiting > store.objects.volume_size) and is_due(base):
         cause = "The host did not take a push that binds older mail" if declined else "Binding lags"
         yield Finding(
-            "remote",
+            "backlog",
             f"{cause}, so each push grows dearer. Still loose: {count(waiting, 'older message')}.",
             "Run `pibmo-relay upgrade`, which binds them or gives the host's words. "
             "The host must take files in bound/ of up to 8 MiB.",

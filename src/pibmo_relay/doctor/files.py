@@ -46,7 +46,7 @@ def check_files(snapshot: Snapshot, survey: Survey) -> Iterator[Finding]:
         if name not in known:
             readable = survey.readable[volume] = set()
             before = len(unknown)
-            found = [*_check_volume(snapshot, volume, readable, unknown)]
+            found = dict.fromkeys(_check_volume(snapshot, volume, readable, unknown))
             yield from found
             if found or len(unknown) > before:
                 continue

@@ -57,8 +57,9 @@ class Writer:
         parent: Header | None = None,
         audience: str | None = None,
     ) -> Message:
-        note_activity(self._mailbox.store, self._sender(tx, draft))
-        return _add(tx, self._compose(tx, draft, self._new_screen(), parent, audience), draft)
+        message = self._compose(tx, draft, self._new_screen(), parent, audience)
+        note_activity(self._mailbox.store, message.sender)
+        return _add(tx, message, draft)
 
     def broadcast(self, tx: Transaction, draft: Draft, similar: Iterable[Header] = ()) -> Message:
         """`similar` is earlier mail that may be this very broadcast, as release 0.1.0 sent it."""
@@ -92,6 +93,7 @@ class Writer:
             messages.append(replace(self._compose(tx, draft, screen, request), type=CANCEL))
             tx.check(messages[-1])
         for request, message in zip(requests, messages, strict=True):
+            note_activity(self._mailbox.store, message.sender)
             mark_closed(tx, [request], tx.add_message(message), self._clock())
 
     def batch(self, tx: Transaction, drafts: Mapping[int, Draft]) -> list[Message]:

@@ -77,8 +77,10 @@ def decode_line(raw: bytes) -> Line:
         found = json.loads(raw.decode())
         line = Line(found["id"], found["pointers"], found["markers"], found["text"])
         names = "\n".join([*line.pointers, "\0"]) + "\n".join([*line.markers, ""])
+        listed = type(line.pointers) is type(line.markers) is list
+        apart = names.count("\n") == len(line.pointers) + len(line.markers)
         line.text.encode()  # JSON can spell half of a surrogate pair, which is no text.
-        if _names_pattern().fullmatch(names) and raw[_ID] == line.id.encode():
+        if listed and apart and _names_pattern().fullmatch(names) and raw[_ID] == line.id.encode():
             return line
     except (KeyError, TypeError, AttributeError, RecursionError):
         pass

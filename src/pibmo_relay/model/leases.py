@@ -105,8 +105,8 @@ class Claim:
     """What a member asks the branch for. Nobody may grant it after its `deadline`.
 
     `take` asks for the first free one of `tasks`, and `reserve` for all of `paths`. `renew` and
-    `release` name leases by their `generations`; a release gives up only `paths` of those that
-    have any. `seen` is the highest generation that the claimant's clone has seen.
+    `release` name leases by their `generations`; a release with `paths` gives up no other path.
+    `seen` is the highest generation that the claimant's clone has seen.
     """
 
     kind: Literal["take", "reserve", "renew", "release"]

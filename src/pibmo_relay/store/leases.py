@@ -264,8 +264,9 @@ class _Table:
             if lease.holder != claim.role or lease.generation not in claim.generations:
                 kept.append(lease)
             elif claim.kind == "release":
-                named = tuple(path for path in lease.paths if path in claim.paths) or lease.paths
-                changed.append(replace(lease, paths=named))
+                named = tuple(path for path in lease.paths if path in (claim.paths or lease.paths))
+                if named or not lease.paths:
+                    changed.append(replace(lease, paths=named))
                 if rest := tuple(path for path in lease.paths if path not in named):
                     kept.append(replace(lease, paths=rest))
             elif self.may_keep(lease):

@@ -191,6 +191,16 @@ class Snapshot:
             if self.bound.open(file).entries(file.volume, message_id):
                 yield file.volume
 
+    def volumes_with_remains(self, message_id: str) -> set[int]:
+        """The volumes that may have files of a message whose own file is gone."""
+        attached = (
+            volume
+            for volume in self.attachment_volumes()
+            for name in ("0", "eml")
+            if self.blob(Entry("attachment", volume, message_id, name=name).path)
+        )
+        return {*self.loose_volumes, *attached}
+
     @cached_property
     def _mail_folders(self) -> list[tuple[int, pygit2.Tree]]:
         folders = ((v, self.folder(f"{layout.volume_root(v)}mail")) for v in self.loose_volumes)

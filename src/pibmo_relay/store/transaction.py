@@ -298,17 +298,20 @@ class Transaction:
 
     def _purge(self, add: Add) -> None:
         entry = add.entry
-        if not self.is_purged(entry.id):
+        if is_new := not self.is_purged(entry.id):
             self._edit(add, entry.path, b"")
         for path in [path for path in self.files if entry.id in path and path != entry.path]:
             self.remove(path)
         bound = self.snapshot.bound.holding(entry.id)
         for file in bound:
             self.files[file.path] = join_lines(without(self.bound_lines(file), entry.id)) or None
-        for volume in {*self.snapshot.volumes_with(entry.id), *(file.volume for file in bound)}:
+        volumes = {*self.snapshot.volumes_with(entry.id), *(file.volume for file in bound)}
+        if volumes and not is_new and add not in self.applied:
+            self.applied.append(add)
+        if is_new and not volumes:
+            volumes = self.snapshot.volumes_with_remains(entry.id)
+        for volume in volumes:
             self.files |= dict.fromkeys(self.snapshot.loose_paths(volume, entry.id))
-            if add not in self.applied:
-                self.applied.append(add)
 
     def _check_allows(self, feature: gate.Feature) -> None:
         if not self.allows_format_4:
