@@ -1,3 +1,7 @@
+from dataclasses import replace
+
+import pytest
+
 from pibmo_relay.model.layout import Entry
 from pibmo_relay.model.message import encode
 from pibmo_relay.store import refs
@@ -17,3 +21,22 @@ def test_a_pointer_that_another_program_left_out_is_owed_only_once_it_is_repaire
 
     commit(store, adding(mail))
     assert not is_on_branch(store, changes)
+
+
+@pytest.mark.parametrize(
+    ("other", "same"),
+    [
+        ({"cc": ("builder", "newcomer")}, True),
+        ({"headers": (("X-B", "2"), ("X-A", "1"))}, True),
+        ({"headers": (("X-A", "1"),)}, False),
+        ({"body": "Other words."}, False),
+    ],
+)
+def test_a_keyed_repeat_clashes_only_in_what_its_id_stands_for(tmp_path, other, same):
+    store = new_store(tmp_path / "store")
+    first = message(1, keyed=True, cc=("builder",), headers=(("X-A", "1"), ("X-B", "2")))
+    refs.move_ref(store.repo, refs.BASE, commit(store, adding(first)).commit, None)
+
+    repeat = Add(Entry("message", 0, first.id), encode(replace(first, **other)))
+
+    assert (refusal(store, [repeat]) is None) == same

@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any, NamedTuple
 
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.model.layout import ADDRESS, ID, ROLE, Entry, is_peer, parse_date
+from pibmo_relay.model.layout import ADDRESS, ID, ROLE, Entry, is_peer, is_random, parse_date
 
 TYPES = ("info", "request", "report", "ack", "ping")
 BODILESS = ("ack", "ping")
@@ -106,6 +106,19 @@ class Message(Header):
 
     def as_json_with_body(self) -> dict[str, Any]:
         return {**self.as_json(), "body": self.body}
+
+
+def is_repeat(one: Message, other: Message) -> bool:
+    """Whether two copies with one id are the same message, though made on different clones."""
+
+    def essence(message: Message) -> Message:
+        message = replace(message, date=one.date, expects=None)
+        if is_random(message.id):
+            return message
+        # A keyed id names a group and not its members of the day, and sorts the headers.
+        return replace(message, to=(), cc=(), headers=tuple(sorted(message.headers)))
+
+    return one == other or essence(one) == essence(other)
 
 
 def urgency_of(priority: str) -> int:

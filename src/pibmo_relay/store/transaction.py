@@ -5,7 +5,6 @@ there. So replay is idempotent, and "is this on the branch?" means "would replay
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from datetime import datetime
 
 from pibmo_relay.model import gate, layout
@@ -19,6 +18,7 @@ from pibmo_relay.model.message import (
     attachment_entries,
     encode,
     encode_pointer,
+    is_repeat,
     pointers,
 )
 from pibmo_relay.model.roster import Roster
@@ -237,12 +237,10 @@ class Transaction:
                 return
             self._open_gate(OpenGate(frozenset(features)))
         stored = self._put_message(add, message, found)
-        # A keyed broadcast is one message, though two clones knew different rosters.
-        to = stored.to if layout.is_random(message.id) else message.to
         if found is None:
             for file in attached:
                 self._add_beside_message(file)
-        elif replace(stored, date=message.date, to=to, expects=message.expects) != message:
+        elif not is_repeat(message, stored):
             self.conflicts.append(add)
 
     def _attached(self, message: Header, volume: int) -> list[Add]:
