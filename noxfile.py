@@ -10,13 +10,12 @@ from pathlib import Path
 import nox
 
 nox.options.sessions = ["lint", "tests", "stress"]
-nox.options.error_on_missing_interpreters = True
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 SGIT = ("sgit-ai==0.26.0", "sgraph-ai-app-send==0.34.0")
 AGENTS = (
-    "@anthropic-ai/claude-code@2.1.358",
-    "@openai/codex@0.177.4",
+    "@anthropic-ai/claude-code@2.1.361",
+    "@openai/codex@0.182.0",
     "@google/gemini-cli@0.72.0",
 )
 # The same wherever it runs, with every fault.
@@ -113,7 +112,7 @@ def agents(session: nox.Session) -> None:
     pytest_offline(session, "-m", "agents", "tests/install", env={"PATH": path})
 
 
-@nox.session(python="3.12")
+@nox.session
 def interop(session: nox.Session) -> None:
     """Vaults and lanes against the real sgit and its server."""
     install(session, "test")
@@ -123,7 +122,7 @@ def interop(session: nox.Session) -> None:
     pytest_offline(session, "-m", "interop", "tests/interop", env={"SGIT_VENV": str(peer)})
 
 
-@nox.session(python=["3.11", "3.13"])
+@nox.session
 def package(session: nox.Session) -> None:
     """Install from the wheel, the sdist and a git URL, without and with extras, and use each."""
     session.install("build")

@@ -3,19 +3,16 @@
 import re
 import sys
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import typer
 
-T = TypeVar("T")
 
-
-def each(text: str, parse: Callable[[str], T], option: str) -> Sequence[T]:
+def each[T](text: str, parse: Callable[[str], T], option: str) -> Sequence[T]:
     values = []
     for item in text.split(","):
         try:
             values.append(parse(item.strip()))
-        except (ValueError, KeyError):
+        except ValueError, KeyError:
             raise typer.BadParameter(f"{item!r} is not valid here", param_hint=option) from None
     return values
 

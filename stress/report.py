@@ -85,7 +85,7 @@ class Journal:
         for number, line in enumerate(path.read_bytes().splitlines(), 1):
             try:
                 self.records += [dict(json.loads(line))] if line.strip() else []
-            except (ValueError, TypeError):
+            except ValueError, TypeError:
                 raise HarnessError(f"{path}, line {number} is not a result. Remove it.") from None
 
     def add(self, record: dict[str, Any]) -> None:

@@ -57,14 +57,14 @@ def configured_store(config: str) -> str:
     return store
 
 
-def find_caller(role: str | None = None) -> "Caller":
+def find_caller(role: str | None = None) -> Caller:
     """All that says which member this process is. Given a `role`, it looks at nothing else."""
     from pibmo_relay.model.identity import Caller
 
     return Caller(role) if role is not None else caller_at(current_folder(), dict(os.environ))
 
 
-def caller_at(folder: str | None, environ: dict[str, str]) -> "Caller":
+def caller_at(folder: str | None, environ: dict[str, str]) -> Caller:
     """A process in `folder` that names no role."""
     from pibmo_relay.model.identity import Caller
 

@@ -31,9 +31,7 @@ _SERVER = "sgraph_ai_app_send.lambda__user.lambda_function.lambda_handler__user:
 def sgit_programs() -> Path:
     folder = Path(os.environ.get("SGIT_VENV", ""), "bin").absolute()
     if not (folder / "sgit").exists():
-        raise HarnessError(
-            "set SGIT_VENV to a Python 3.12 venv with sgit-ai and sgraph-ai-app-send"
-        )
+        raise HarnessError("set SGIT_VENV to a venv with sgit-ai and sgraph-ai-app-send")
     return folder
 
 

@@ -172,7 +172,7 @@ def _earlier(out: Path) -> dict[str, Results]:
     for path in sorted(out.glob("*.json")):
         try:
             found[path.stem] = Results.decode(path.read_text())
-        except (ValueError, KeyError, TypeError, OSError):
+        except ValueError, KeyError, TypeError, OSError:
             raise HarnessError(f"{path} is not a benchmark's result. Move it.") from None
     return found
 

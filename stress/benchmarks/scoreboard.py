@@ -50,7 +50,7 @@ class Runs:
     rounds: list[int]
     errors: list[str]
 
-    def __add__(self, other: "Runs") -> "Runs":
+    def __add__(self, other: Runs) -> Runs:
         return Runs(
             *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
         )

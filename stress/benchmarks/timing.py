@@ -7,11 +7,10 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from stress.git import HarnessError
 
-K = TypeVar("K")
 Word = str | Path
 
 
@@ -79,7 +78,7 @@ def run(*command: Word, stdin: bytes = b"", expected: str | None = None) -> Samp
     return Program(*command, expected=expected).finish(stdin)[0]
 
 
-def interleave(
+def interleave[K](
     rivals: Mapping[K, Callable[[], Sample]], repeats: int, warm_up: bool = True
 ) -> dict[K, Sample]:
     """The medians of `repeats` rounds. Each round runs every rival once, and another goes first."""

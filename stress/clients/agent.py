@@ -34,7 +34,7 @@ class Agent:
     """What MCP has no tool for goes through `shell`, a relay beside the server in its clone."""
 
     def __init__(
-        self, server: "mcp.Client", shell: Library, command: list[str], checkout: Path
+        self, server: mcp.Client, shell: Library, command: list[str], checkout: Path
     ) -> None:
         self._server = server
         self._shell = shell

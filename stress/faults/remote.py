@@ -72,7 +72,7 @@ async def plant_lock(path: Path) -> None:
         try:
             await trio.Path(path.parent).mkdir(parents=True, exist_ok=True)
             return await trio.Path(path).touch(exist_ok=False)
-        except (FileExistsError, FileNotFoundError):
+        except FileExistsError, FileNotFoundError:
             await trio.sleep(0.01)
 
 

@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from random import Random
-from typing import TypeVar
 
 import trio
 
@@ -21,8 +20,6 @@ from stress.clients.library import Library, outcome_of
 from stress.history import Outcome, Request, View
 from stress.simulator.network import Link
 from stress.simulator.processes import Process, step
-
-T = TypeVar("T")
 
 # Long ago, so that a file's real time is in the future of every clock, however it is skewed.
 EPOCH = datetime(2005, 1, 1, tzinfo=UTC)
@@ -87,7 +84,7 @@ class Machine:
             self.link.hits.update(["crash", f"crash at {name}"])
         return fatal
 
-    async def _run_blocking(self, work: Callable[[], T]) -> T:
+    async def _run_blocking[T](self, work: Callable[[], T]) -> T:
         """As a thread does, it takes time, and cannot be cancelled once it has begun."""
         await trio.lowlevel.checkpoint_if_cancelled()
         luck = self.rng.random()
@@ -144,7 +141,7 @@ class Member:
         assert view is not None
         return view
 
-    async def call(self, action: Callable[[Library], Awaitable[T]], if_killed: T) -> T:
+    async def call[T](self, action: Callable[[Library], Awaitable[T]], if_killed: T) -> T:
         """Run `action` in this member's process. Raises RelayError if that cannot start."""
         process = await self._started()
         if isinstance(self._open, RelayError):

@@ -17,7 +17,7 @@ import trio
 _STEPS = {"os.rename": "file.renamed", "os.remove": "file.removed"}
 _ON_DISK = frozenset({*_STEPS, "open", "os.mkdir", "os.rmdir", "os.utime"})
 
-_current: ContextVar["Process | None"] = ContextVar("process", default=None)
+_current: ContextVar[Process | None] = ContextVar("process", default=None)
 
 
 class Killed(BaseException):

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from pibmo_relay.app.notices import Notifier, recording
 from pibmo_relay.mailbox import addressed
@@ -16,12 +16,8 @@ from pibmo_relay.store.leases import has_abandoned
 from pibmo_relay.sync.committer import Plan
 from pibmo_relay.sync.replica import Delivery, Replica
 
-T = TypeVar("T")
-P = ParamSpec("P")
-C = TypeVar("C", bound="Core")
 
-
-def use_case(
+def use_case[C: "Core", **P, T](
     method: Callable[Concatenate[C, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[C, P], Coroutine[Any, Any, T]]:
     """Give each call notices of its own, and put them on its result or its RelayError."""
@@ -56,21 +52,23 @@ class Core:
         self._opening = opening
 
     @use_case
-    async def view(self, look: Callable[[Mailbox], T], *, offline: bool = False) -> T:
+    async def view[T](self, look: Callable[[Mailbox], T], *, offline: bool = False) -> T:
         """Fetch, then call `look` on the local copy. If the fetch fails, a notice says so."""
         await self._refresh(offline)
         return await self._look(look)
 
-    async def _look(self, look: Callable[[Mailbox], T]) -> T:
+    async def _look[T](self, look: Callable[[Mailbox], T]) -> T:
         return await self.replica.call(lambda: self._mailbox.look(look))
 
-    async def _write(self, plan: Plan[T], queue: bool) -> tuple[T, Delivery]:
+    async def _write[T](self, plan: Plan[T], queue: bool) -> tuple[T, Delivery]:
         value, owed = await self._knowing_the_latest(
             lambda: self.replica.commit(plan), offline=queue
         )
         return value, await self.replica.deliver(owed, offline=queue)
 
-    async def _knowing_the_latest(self, attempt: Callable[[], Awaitable[T]], *, offline: bool) -> T:
+    async def _knowing_the_latest[T](
+        self, attempt: Callable[[], Awaitable[T]], *, offline: bool
+    ) -> T:
         """Before refusing an unknown name or id, fetch and try once more."""
         try:
             return await attempt()

@@ -13,7 +13,7 @@ class Doctor(Core):
     @use_case
     async def doctor(
         self, *, fix: bool = False, offline: bool = False, history: bool = False
-    ) -> "Diagnosis":
+    ) -> Diagnosis:
         """Check the store and its set-up. With `fix`, repair what is safe to, and flush.
 
         It looks at recent commits, and at what has changed since it last found all well. With
@@ -25,7 +25,7 @@ class Doctor(Core):
             self.replica, self._check_setup, fix=fix, offline=offline, history=history
         )
 
-    def _check_setup(self) -> "list[Finding]":
+    def _check_setup(self) -> list[Finding]:
         from pathlib import Path
 
         from pibmo_relay.doctor.clone import check_identity

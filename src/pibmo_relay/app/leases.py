@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import trio
 
@@ -32,7 +32,6 @@ from pibmo_relay.store import grants, leases
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.queries import Queries
 
-T = TypeVar("T")
 Path = str | os.PathLike[str]
 
 # A clone that heard from the remote this many seconds ago is as current as a crowd allows.
@@ -140,7 +139,7 @@ class Leasing(Core):
             grants.drop(store, lease)
         try:
             return await self._change("release", named, paths=tuple(paths))
-        except (NoVerdictError, trio.Cancelled):
+        except NoVerdictError, trio.Cancelled:
             for lease in whole:
                 grants.abandon(store, lease)
             raise
@@ -218,7 +217,7 @@ class Leasing(Core):
         is_fresh = age is not None and age < _JUST_FETCHED
         return is_fresh and claims.is_crowded(q.snapshot, role, store.clock())
 
-    async def _query(self, ask: Callable[[Queries, str], T]) -> T:
+    async def _query[T](self, ask: Callable[[Queries, str], T]) -> T:
         return await self._look(
             lambda m: m.index.query(lambda q: ask(q, m.role(q.snapshot.roster)))
         )

@@ -7,14 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TypeVar
 
 from pibmo_relay.events import log_to as log_to
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.results import Noted
 from pibmo_relay.store.notices import keep_notice, take_notices
-
-T = TypeVar("T")
 
 
 class Call(Noted):
@@ -25,7 +22,7 @@ class Call(Noted):
         # Each line that only this call's result would show, with its store.
         self.unheard: dict[str, Path] = {}
 
-    def stamp(self, result: T) -> T:
+    def stamp[T](self, result: T) -> T:
         if isinstance(result, Noted):
             vars(result).update(stale=self.stale, notices=self.notices)
         return result

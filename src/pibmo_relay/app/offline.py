@@ -8,7 +8,6 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from pibmo_relay.app.notices import Notifier, recording
 from pibmo_relay.locate import checkout_root, current_folder, find_store
@@ -48,7 +47,6 @@ __all__ = [
     "view_offline",
 ]
 
-T = TypeVar("T")
 Location = str | os.PathLike[str] | None
 
 
@@ -63,7 +61,7 @@ def own_checkout() -> Path | None:
     return Path(root) if root else None
 
 
-def view_offline(
+def view_offline[T](
     store: Location,
     role: str | None,
     look: Callable[[Mailbox], T],

@@ -160,7 +160,7 @@ class Reading(Core):
         *,
         within: Path | None = None,
         offline: bool = False,
-    ) -> "Saved":
+    ) -> Saved:
         """Write a message's attachments into the folder `out`. Replaces no file, marks nothing.
 
         Given `within`, `out` starts at that folder and cannot leave it.

@@ -29,7 +29,7 @@ def briefing_page(mailbox: Mailbox, since: datetime | None = None) -> BriefingPa
     return BriefingPage(render(found), found.open_total)
 
 
-def briefing(mailbox: Mailbox, since: datetime | None, now: datetime) -> "Briefing":
+def briefing(mailbox: Mailbox, since: datetime | None, now: datetime) -> Briefing:
     """What the page is to show."""
     from pibmo_relay.report.briefing import CloneView, gather
 

@@ -19,7 +19,7 @@ class ReadMessage(Message, Noted):
     """A message, with `stale` and `notices`. It equals the plain one."""
 
     @classmethod
-    def of(cls, message: Message) -> "ReadMessage":
+    def of(cls, message: Message) -> ReadMessage:
         return cls(**_values(message))
 
     def __eq__(self, other: object) -> bool:

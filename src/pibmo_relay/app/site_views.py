@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pibmo_relay.sites.lane.keys import Keystore as Keystore
 
 
-def open_keystore(folder: str | os.PathLike[str] | None = None) -> "Keystore":
+def open_keystore(folder: str | os.PathLike[str] | None = None) -> Keystore:
     """The keys for lanes, by default in `~/.sg-send`. Raises RelayError without the extra."""
     require_extra()
     from pibmo_relay.sites.lane.keys import Keystore

@@ -1,7 +1,5 @@
 """Managing sites and lanes. Every write imports this file, so each method imports what it uses."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

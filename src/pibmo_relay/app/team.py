@@ -41,7 +41,7 @@ class _Events:
         self._ready: list[Event] = []
         self._failure: str | None = None
 
-    def __aiter__(self) -> "_Events":
+    def __aiter__(self) -> _Events:
         return self
 
     async def __anext__(self) -> Event:

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 
-def main() -> "NoReturn":
+def main() -> NoReturn:
     """`pibmo-relay`."""
     _start()
     if sys.argv[1:2] == ["hook"] and "--help" not in sys.argv:
@@ -21,7 +21,7 @@ def main() -> "NoReturn":
     _leave(app.run(app.relay_command(), "pibmo-relay", sys.argv[1:]))
 
 
-def install_main() -> "NoReturn":
+def install_main() -> NoReturn:
     """`pibmo-relay-install`."""
     _start()
     from pibmo_relay.cli import app
@@ -34,11 +34,11 @@ def _start() -> None:
     gc.set_threshold(200_000)
 
 
-def _leave(status: int) -> "NoReturn":
+def _leave(status: int) -> NoReturn:
     # Everything is closed and on disk by now, and tearing modules down would cost as much again.
     for stream in (sys.stdout, sys.stderr):
         try:  # noqa: SIM105 - contextlib is too slow to import for a hook.
             stream.flush()
-        except (OSError, AttributeError):
+        except OSError, AttributeError:
             pass
     os._exit(status)

@@ -44,7 +44,7 @@ def kind(message: Header) -> str:
 def columns(rows: Sequence[Sequence[str]], gap: int = 2) -> list[str]:
     """One line for each row, with every column but the last padded to line up."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [(" " * gap).join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return [(" " * gap).join(map(str.ljust, row, widths, strict=False)).rstrip() for row in rows]
 
 
 def summary(message: Header, *, most: int = 3) -> list[str]:
@@ -59,7 +59,7 @@ def summary(message: Header, *, most: int = 3) -> list[str]:
     ]
 
 
-def listing(found: "Listing", empty: str) -> str:
+def listing(found: Listing, empty: str) -> str:
     """One line for each message, with a star on unread ones, and a count of those left out."""
     lines = []
     rows = columns([summary(item.message) for item in found.messages])
@@ -76,7 +76,7 @@ def listing(found: "Listing", empty: str) -> str:
     return "\n".join(lines) or empty
 
 
-def rest(page: "Page") -> str:
+def rest(page: Page) -> str:
     """What a page of unread mail left out."""
     lines = [f"{count(page.remaining, 'unread message')} left."]
     if page.remaining > len(page.too_long) and page.messages:

@@ -192,7 +192,7 @@ def list_(ctx: typer.Context, name: VaultSite) -> None:
     session.result({"lanes": [lane._asdict() for lane in lanes]}, text)
 
 
-def _keystore(folder: Path | None) -> "Keystore":
+def _keystore(folder: Path | None) -> Keystore:
     from pibmo_relay.app.site_views import open_keystore
 
     return open_keystore(folder)

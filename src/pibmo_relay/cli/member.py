@@ -44,7 +44,7 @@ def retire(
     _confirm(session, written, "retired")
 
 
-def _confirm(session: Session, written: "MemberWritten", verb: str) -> None:
+def _confirm(session: Session, written: MemberWritten, verb: str) -> None:
     member = written.member
     words = [verb if written.changed else "unchanged", member.role]
     outcomes.written(session, written, "  ".join([*words, *(f"@{g}" for g in member.groups)]))

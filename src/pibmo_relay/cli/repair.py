@@ -37,7 +37,7 @@ def doctor(
         raise typer.Exit(1)
 
 
-def _lines(found: "Diagnosis") -> Iterator[str]:
+def _lines(found: Diagnosis) -> Iterator[str]:
     for check in found.checks:
         rows = [("fixed", "green", f.problem, "") for f in found.fixed if f.check == check]
         rows += [

@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -17,8 +17,6 @@ from pibmo_relay.model.text import inert
 if TYPE_CHECKING:
     from pibmo_relay.app.offline import Mailbox
     from pibmo_relay.app.relay import Relay
-
-T = TypeVar("T")
 
 
 class Interrupted(Exception):
@@ -56,7 +54,7 @@ class Session:
             self.verbose = True
             _start_logging(self.log_format)
 
-    def run(self, work: "Callable[[Relay], Awaitable[T]]", timeout: float | None = None) -> T:
+    def run[T](self, work: Callable[[Relay], Awaitable[T]], timeout: float | None = None) -> T:
         """Open the relay and run `work` on it. `timeout` bounds each delivery, in seconds."""
         from pibmo_relay.app.relay import Policy, open_relay
 
@@ -73,7 +71,7 @@ class Session:
 
         return run_until_signalled(opened)
 
-    def look(self, see: "Callable[[Mailbox], T]", offline: bool) -> T:
+    def look[T](self, see: Callable[[Mailbox], T], offline: bool) -> T:
         """`Relay.view`, without loading an event loop when there is nothing to fetch."""
         from pibmo_relay.app.offline import has_remote, view_offline
 
@@ -132,7 +130,7 @@ def current(ctx: typer.Context) -> Session:
     return ctx.obj
 
 
-def run_until_signalled(work: Callable[[], Awaitable[T]]) -> T:
+def run_until_signalled[T](work: Callable[[], Awaitable[T]]) -> T:
     """Run `work` under trio. A signal cancels it and raises Interrupted; a second one kills."""
     import trio
 

@@ -68,7 +68,7 @@ def parse_speakers(given: list[str] | None) -> dict[str, str]:
     return addresses
 
 
-def confirm_added(session: Session, name: str, written: "Written") -> None:
+def confirm_added(session: Session, name: str, written: Written) -> None:
     site = session.look(lambda mailbox: mailbox.who(), True).roster.sites[name]
     speakers = ", ".join(f"{role} as {address}" for role, address in site.addresses.items())
     text = f"added    {name}: {speakers}; peers: {', '.join(site.peers) or 'none yet'}"

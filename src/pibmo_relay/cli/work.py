@@ -47,7 +47,7 @@ def take(
     """
     session = current(ctx)
 
-    def show(taken: "Taken") -> None:
+    def show(taken: Taken) -> None:
         held = f"held by {taken.lease.holder} until {taken.lease.expiry}"
         head = f"lease:    {held}, generation {taken.lease.generation}\n"
         text = head + display.whole(taken.message)
@@ -150,7 +150,7 @@ def watch(
 
     session = current(ctx)
 
-    async def follow(relay: "Relay") -> None:
+    async def follow(relay: Relay) -> None:
         async with relay.watch() as events:
             if not session.quiet:
                 session.notice("Watching. Ctrl-C stops.")
@@ -170,7 +170,7 @@ def watch(
             raise
 
 
-def _line(event: "Event") -> str:
+def _line(event: Event) -> str:
     cells = [f"{event.at:%H:%M:%SZ}", f"{event.kind:9}"]
     if message := event.message:
         route = "" if event.lease else f" -> {display.names(message.to)}"

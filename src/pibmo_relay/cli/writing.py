@@ -261,7 +261,7 @@ def _content(
     headers: list[str] | None,
     attach: list[str] | None,
     allow_secret: bool,
-) -> "Content":
+) -> Content:
     extra: dict[str, str] = {}
     for header in headers or ():
         name, equals, value = header.partition("=")

@@ -54,7 +54,7 @@ class _Items:
         self._engine = engine
         self._items = items
 
-    def __aiter__(self) -> "_Items":
+    def __aiter__(self) -> _Items:
         return self
 
     async def __anext__(self) -> Any:
@@ -79,7 +79,7 @@ async def _block(job: Job) -> AsyncIterator[Any]:
     job.result()
 
 
-async def _handovers(job: Job) -> AsyncGenerator[Handover, None]:
+async def _handovers(job: Job) -> AsyncGenerator[Handover]:
     """Run `job` to its end. Cancelling or closing this cancels it, and waits until it stops."""
     loop = asyncio.get_running_loop()
     posted: asyncio.Queue[Handover | None] = asyncio.Queue()

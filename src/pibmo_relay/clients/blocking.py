@@ -5,31 +5,28 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Itera
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, closing, contextmanager
 from functools import partial, wraps
 from queue import SimpleQueue
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from pibmo_relay.app.relay import Relay, open_relay
 from pibmo_relay.clients.engine import Engine, Handover, Job
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def _blocking(
+def _blocking[**P, T](
     method: Callable[Concatenate[Relay, P], Awaitable[T]],
-) -> Callable[Concatenate["SyncRelay", P], T]:
+) -> Callable[Concatenate[SyncRelay, P], T]:
     @wraps(method)
-    def on_engine(self: "SyncRelay", /, *args: Any, **keywords: Any) -> Any:
+    def on_engine(self: SyncRelay, /, *args: Any, **keywords: Any) -> Any:
         return _result(self._engine.calling(partial(method, self._relay, *args), keywords))
 
     return on_engine
 
 
-def _blocking_stream(
+def _blocking_stream[**P, T](
     method: Callable[Concatenate[Relay, P], AbstractAsyncContextManager[AsyncIterator[T]]],
-) -> Callable[Concatenate["SyncRelay", P], AbstractContextManager[Iterator[T]]]:
+) -> Callable[Concatenate[SyncRelay, P], AbstractContextManager[Iterator[T]]]:
     @wraps(method)
     @contextmanager
-    def on_engine(self: "SyncRelay", /, *args: Any, **keywords: Any) -> Iterator[Iterator[T]]:
+    def on_engine(self: SyncRelay, /, *args: Any, **keywords: Any) -> Iterator[Iterator[T]]:
         with _block(
             self._engine.entering(partial(method, self._relay, *args, **keywords))
         ) as items:
@@ -102,7 +99,7 @@ class SyncRelay:
     who = _blocking(Relay.who)
 
 
-def _blocking_opener(
+def _blocking_opener[**P](
     opener: Callable[P, AbstractAsyncContextManager[Relay]],
 ) -> Callable[P, AbstractContextManager[SyncRelay]]:
     @wraps(opener, assigned=())
@@ -119,7 +116,7 @@ def _blocking_opener(
 open_relay_sync = _blocking_opener(open_relay)
 
 
-def _items(engine: Engine, items: AsyncIterator[T]) -> Iterator[T]:
+def _items[T](engine: Engine, items: AsyncIterator[T]) -> Iterator[T]:
     def following() -> Any:
         return _result(engine.calling(partial(anext, items, end), {}))
 
@@ -146,7 +143,7 @@ def _block(job: Job) -> Iterator[Any]:
     job.result()
 
 
-def _handovers(job: Job) -> Generator[Handover, None, None]:
+def _handovers(job: Job) -> Generator[Handover]:
     """Run `job` to its end. Interrupting or closing this cancels it, and waits until it stops."""
     posted: SimpleQueue[Handover | None] = SimpleQueue()
     job.post = posted.put

@@ -13,7 +13,7 @@ import outcome
 import trio
 
 # trio's worker threads inherit it, so it also marks `on_notice` and the function given to `view`.
-_running: ContextVar["Engine | None"] = ContextVar("running", default=None)
+_running: ContextVar[Engine | None] = ContextVar("running", default=None)
 
 
 class Handover:
@@ -22,7 +22,7 @@ class Handover:
     An error in the block is raised in the job. An interrupt stays with the caller.
     """
 
-    def __init__(self, engine: "Engine", value: object) -> None:
+    def __init__(self, engine: Engine, value: object) -> None:
         self._engine = engine
         self._value = value
         self.error: Exception | None = None
@@ -47,7 +47,7 @@ class Job:
 
     post: Post
 
-    def __init__(self, engine: "Engine", work: Callable[["Job"], Awaitable[Any]]) -> None:
+    def __init__(self, engine: Engine, work: Callable[[Job], Awaitable[Any]]) -> None:
         self._engine = engine
         self._work = work
         self._scope = trio.CancelScope()

@@ -3,16 +3,13 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial, wraps
-from typing import ParamSpec
 
 import trio
 
 from pibmo_relay.app import relay
 
-P = ParamSpec("P")
 
-
-def _under_either_loop(
+def _under_either_loop[**P](
     opener: Callable[P, AbstractAsyncContextManager[relay.Relay]],
 ) -> Callable[P, AbstractAsyncContextManager[relay.Relay]]:
     @wraps(opener)

@@ -59,7 +59,7 @@ def _reservations(session: AgentSession, role: str | None) -> list[tuple[float, 
             copied, held = json.load(file)
         if copied == commit:
             return [(float(until), str(path), str(reason)) for until, path, reason in held]
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         pass
 
     from pibmo_relay.app.reservations import copy_reservations

@@ -34,7 +34,7 @@ class AgentSession:
             with open(self.path, "rb") as file:
                 commit, has_remote, folder, role, problems = json.loads(file.readline())
                 announced, nudged = json.loads(file.readline()) if whole else ([], [])
-        except (OSError, ValueError, TypeError):
+        except OSError, ValueError, TypeError:
             commit, has_remote, folder, role = None, False, "", ""
             problems, announced, nudged = [], [], []
         self.commit: str | None = commit

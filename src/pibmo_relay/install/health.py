@@ -88,7 +88,7 @@ def _server_start(program: str, store: Path, root: Path) -> Iterator[tuple[str, 
         if refusal["code"] == "no_role":
             return
         cause = refusal["message"]
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         said = ran.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         cause = said or f"it exits {ran.returncode}."
     yield f"The MCP server cannot start: {inert(cause, 400)}", remedy

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from pibmo_relay.install import hosts, scripts
 from pibmo_relay.install.options import InstallOptions, parse_members
@@ -18,8 +17,6 @@ from pibmo_relay.model.members import with_members
 from pibmo_relay.model.roster import Roster, build_roster
 from pibmo_relay.model.text import inert
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class Terminal:
@@ -28,7 +25,7 @@ class Terminal:
     ask: Callable[[str, str], str]
     say: Callable[[str], None]
 
-    def answer(self, question: str, default: str, check: Callable[[str], T]) -> T:
+    def answer[T](self, question: str, default: str, check: Callable[[str], T]) -> T:
         """Ask until `check` takes the answer."""
         while True:
             try:

@@ -72,7 +72,7 @@ def _take_landed(mailbox: Mailbox, roster: Roster) -> Iterable[Addressed]:
     for path in remembered(mailbox):
         try:
             mail = Addressed(*json.loads(read_text(path)))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             mail = None
         if mail and not base.is_purged(mail.id):
             if (identity and identity.role != mail.sender) or base.locate(mail.id) is None:

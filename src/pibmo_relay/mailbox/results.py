@@ -59,7 +59,7 @@ class Flushed(Written):
     """`pending` counts what is still queued, for the branch and for this machine's routes."""
 
     pending: int
-    routes: "Sequence[RouteReport]" = ()
+    routes: Sequence[RouteReport] = ()
 
     def as_json(self) -> dict[str, Any]:
         routes = {"routes": [vars(route) for route in self.routes]} if self.routes else {}

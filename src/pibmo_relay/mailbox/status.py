@@ -97,7 +97,7 @@ class Status(Noted):
     unanswered: list[Tracked]
     unanswered_total: int
     peer_mail: list[Tracked]
-    tasks: Sequence["TaskFile"]
+    tasks: Sequence[TaskFile]
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -155,7 +155,7 @@ def receipts(mailbox: Mailbox, q: Queries, message: Header) -> Tracked:
 
 
 def status(
-    mailbox: Mailbox, tasks: Sequence["TaskFile"] = (), held: Sequence[tuple[str, str]] = ()
+    mailbox: Mailbox, tasks: Sequence[TaskFile] = (), held: Sequence[tuple[str, str]] = ()
 ) -> Status:
     store, who = mailbox.store, mailbox.who()
     role = mailbox.viewer(who.roster)

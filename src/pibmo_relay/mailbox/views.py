@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from pibmo_relay.locate import find_caller
 from pibmo_relay.mailbox import requests
@@ -30,8 +30,6 @@ from pibmo_relay.store.index import Index, Progress, no_progress
 from pibmo_relay.store.queries import Filters, Listed, Queries
 from pibmo_relay.store.selections import Selection, select
 from pibmo_relay.store.upkeep import tidy
-
-T = TypeVar("T")
 
 FOLDERS = ("inbox", "archive", "sent")
 DEFAULT_LIMIT = 50
@@ -128,7 +126,7 @@ class Mailbox:
                 "Apply it with `pibmo-relay-install --config FILE`."
             )
 
-    def look(self, see: Callable[["Mailbox"], T], *, heard: bool = True) -> T:
+    def look[T](self, see: Callable[[Mailbox], T], *, heard: bool = True) -> T:
         """Call `see`, having told this member if it is retired or has lost a lease.
 
         A lost lease is told only once, so it waits for a look whose notices are `heard`.

@@ -4,7 +4,7 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from pibmo_relay.app.offline import Listing, Tracked
 from pibmo_relay.model.errors import RelayError
@@ -12,7 +12,6 @@ from pibmo_relay.model.message import MAX_SUBJECT, Header, Message
 from pibmo_relay.model.results import Noted
 from pibmo_relay.model.text import inert
 
-T = TypeVar("T")
 Json = dict[str, Any]
 
 # Claude Code takes 25,000 tokens, and a token is at least a byte. The rest is for notices.
@@ -32,7 +31,7 @@ def size(value: object) -> int:
     return len(encode(value).encode())
 
 
-def fitting(items: Iterable[T], budget: int = BUDGET) -> list[T]:
+def fitting[T](items: Iterable[T], budget: int = BUDGET) -> list[T]:
     """As many of the first `items` as fit in `budget` bytes."""
     kept = []
     for item in items:
@@ -43,7 +42,7 @@ def fitting(items: Iterable[T], budget: int = BUDGET) -> list[T]:
     return kept
 
 
-def counted(key: str, kept: list[T], total: int) -> Json:
+def counted[T](key: str, kept: list[T], total: int) -> Json:
     """`kept` under `key`, and the `total` beside it only if some were cut."""
     return {key: kept} | ({f"{key}_total": total} if total > len(kept) else {})
 

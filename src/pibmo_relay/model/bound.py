@@ -82,7 +82,7 @@ def decode_line(raw: bytes) -> Line:
         line.text.encode()  # JSON can spell half of a surrogate pair, which is no text.
         if listed and apart and _names_pattern().fullmatch(names) and raw[_ID] == line.id.encode():
             return line
-    except (KeyError, TypeError, AttributeError, RecursionError):
+    except KeyError, TypeError, AttributeError, RecursionError:
         pass
     raise ValueError("it is not a bound message")
 
@@ -110,7 +110,7 @@ def _id_first(record: bytes) -> bytes:
     try:
         value = json.loads(record) if record.startswith(b"{") else {}
         return compact({key: value[key] for key in Line._fields} | value)
-    except (ValueError, KeyError, RecursionError):
+    except ValueError, KeyError, RecursionError:
         return record
 
 

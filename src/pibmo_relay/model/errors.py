@@ -92,7 +92,7 @@ def install_advice(extra: str) -> str:
 class UnavailableError(RelayError):
     """Another member has it, or nothing is free. `lease` is what is in the way, if anything."""
 
-    def __init__(self, code: str, message: str, lease: "Lease | None" = None) -> None:
+    def __init__(self, code: str, message: str, lease: Lease | None = None) -> None:
         super().__init__(code, message)
         self.lease = lease
 

@@ -27,5 +27,5 @@ def _unfolded(part: bytes) -> list[bytes]:
     try:
         value = json.loads(part)
         return [compact(one) for one in (value if isinstance(value, list) else [value])]
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return [line for line in map(bytes.strip, part.split(b"\n")) if line]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from pibmo_relay.model.errors import RelayError, UnavailableError
 from pibmo_relay.model.json_lines import records
@@ -14,8 +14,6 @@ from pibmo_relay.model.layout import ID, ROLE, parse_date
 from pibmo_relay.model.message import format_date
 from pibmo_relay.model.paths import is_sound_path, overlap
 from pibmo_relay.model.text import inert
-
-T = TypeVar("T")
 
 FOLDER = "leases"
 LIVE_FILE = f"{FOLDER}/live.jsonl"
@@ -78,7 +76,7 @@ class Lease:
         paths = tuple(paths)
         return tuple(held for held in self.paths if any(overlap(held, path) for path in paths))
 
-    def rivals(self, other: "Lease") -> bool:
+    def rivals(self, other: Lease) -> bool:
         """Whether the two cannot both be held."""
         if self.task and other.task:
             return self.task.id == other.task.id
@@ -244,7 +242,7 @@ def decode_claim(data: bytes) -> Claim | None:
         return None
 
 
-def _decode_lines(data: bytes, build: Callable[[Any], T]) -> list[T]:
+def _decode_lines[T](data: bytes, build: Callable[[Any], T]) -> list[T]:
     values = []
     for line in records(data):
         with suppress(*_MALFORMED):

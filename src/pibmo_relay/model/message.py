@@ -165,7 +165,7 @@ def _parse_attachments(value: str) -> tuple[Attachment, ...]:
     try:
         found = tuple(Attachment(**item) for item in json.loads(value))
         check_attachments(found)
-    except (ValueError, TypeError, RecursionError, RelayError):
+    except ValueError, TypeError, RecursionError, RelayError:
         return ()
     typed = all(type(name) is str and type(size) is int and size >= 0 for name, size in found)
     return found if typed else ()

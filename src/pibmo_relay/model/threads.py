@@ -1,14 +1,11 @@
 """The order in which a conversation is read."""
 
 from collections.abc import Iterable
-from typing import TypeVar
 
 from pibmo_relay.model.message import Header
 
-H = TypeVar("H", bound=Header)
 
-
-def thread_order(messages: Iterable[H]) -> list[H]:
+def thread_order[H: Header](messages: Iterable[H]) -> list[H]:
     """Oldest first, except that a parent always precedes its replies, whatever the clocks said."""
     waiting = {m.id: m for m in sorted(messages, key=lambda m: (m.date, m.id))}
     ordered: list[H] = []

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache, partial
 from itertools import chain, islice, zip_longest
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from pibmo_relay.model.layout import is_peer
 from pibmo_relay.model.leases import Lease
@@ -19,8 +19,6 @@ from pibmo_relay.store import overview
 from pibmo_relay.store.leases import live
 from pibmo_relay.store.open_requests import is_open, open_tasks, standing
 from pibmo_relay.store.queries import Queries
-
-H = TypeVar("H", bound=Header)
 
 MAX_MESSAGES = 1000
 MAX_REQUESTS = 100
@@ -268,6 +266,6 @@ def _excerpt(whole: Message, progress: MessageState, thread: list[str]) -> Excer
     )
 
 
-def _fewer_recipients(message: H) -> H:
+def _fewer_recipients[H: Header](message: H) -> H:
     to = message.to[:MAX_RECIPIENTS]
     return replace(message, to=to, cc=message.cc[: MAX_RECIPIENTS - len(to)])

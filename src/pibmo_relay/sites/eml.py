@@ -85,7 +85,7 @@ def parse(data: bytes) -> Letter:
         raise _refusal("its headers are over the limit of 64 KiB")
     try:
         return _letter(message_from_bytes(source), data)
-    except (MessageError, ValueError, LookupError, TypeError, RecursionError):
+    except MessageError, ValueError, LookupError, TypeError, RecursionError:
         raise _refusal("its headers or its MIME structure are malformed") from None
 
 
@@ -172,7 +172,7 @@ def _date(value: str) -> datetime | None:
     try:
         is_iso = re.match(r"\d{4}-", value)
         return parse_date(value if is_iso else parsedate_to_datetime(value).isoformat())
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
 
 
@@ -205,7 +205,7 @@ def _text(part: Part) -> str:
     charset = part.get_content_charset("utf-8").replace("us-ascii", "utf-8")
     try:
         return _valid(_content(part).decode(charset, errors="replace"))
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise _refusal(f"its charset '{inert(charset, 40)}' is unknown") from None
 
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 from pibmo_relay.model.errors import RelayError, suggestion
 from pibmo_relay.model.layout import ADDRESS
@@ -18,8 +17,6 @@ from pibmo_relay.sites.vault.clone import Clone
 from pibmo_relay.sites.vault.sgit import find_program
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.queries import Queries
-
-R = TypeVar("R", VaultRoute, LaneRoute)
 
 
 def parse_addresses(given: str | Iterable[str]) -> list[str]:
@@ -117,7 +114,7 @@ def vault_route(store: Store, name: str, folder: Path, brief: str | None) -> Vau
     return replace(old, vault=str(root), brief=brief or old.brief)
 
 
-def existing_route(store: Store, name: str, kind: type[R]) -> R | None:
+def existing_route[R: (VaultRoute, LaneRoute)](store: Store, name: str, kind: type[R]) -> R | None:
     """This machine's route to a site, if any. Raises RelayError if it is of the other kind."""
     route = Settings(store.state_dir).load(name)
     if route is None or isinstance(route, kind):

@@ -144,6 +144,6 @@ def uncommitted_roster_edit(store: Store) -> bool:
                 return False
             if parse_roster(edited) == snapshot.sound_roster:
                 return False
-        except (RelayError, ValueError):
+        except RelayError, ValueError:
             continue
     return bool(edited)

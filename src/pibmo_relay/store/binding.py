@@ -108,7 +108,7 @@ def _bind_volume(
     return spent
 
 
-def _bind_message(tx: Transaction, bound: "_VolumeFiles", files: dict[Entry, bytes | Oid]) -> int:
+def _bind_message(tx: Transaction, bound: _VolumeFiles, files: dict[Entry, bytes | Oid]) -> int:
     """Returns the size of the message's line, or 0 if none of `files` can be bound."""
     first = next(iter(files))
     if tx.is_purged(first.id):

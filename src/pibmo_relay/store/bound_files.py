@@ -53,7 +53,7 @@ class BoundCache:
         self.file = lru_cache(maxsize=4)(self._load_file)
         self._folders: dict[Oid | None, BoundFiles] = {}
 
-    def folder(self, tree: pygit2.Tree | None) -> "BoundFiles":
+    def folder(self, tree: pygit2.Tree | None) -> BoundFiles:
         key = None if tree is None else tree.id
         if key not in self._folders:
             if len(self._folders) > 4:
@@ -62,7 +62,7 @@ class BoundCache:
         return self._folders[key]
 
     @cached_property
-    def catalogue(self) -> "Catalogue":
+    def catalogue(self) -> Catalogue:
         from pibmo_relay.store.catalogue import Catalogue
 
         path = self._git_dir / "relay" / "bound.sqlite"

@@ -8,15 +8,12 @@ import sqlite3
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TypeVar
 from zlib import crc32
 
 from pygit2 import Oid
 
 from pibmo_relay.model.bound import BoundPath
 from pibmo_relay.store.failures import disk_error
-
-T = TypeVar("T")
 
 _SCHEMA = """
 PRAGMA cache_size = -16000;
@@ -98,7 +95,7 @@ class Catalogue:
             db.executemany("INSERT OR IGNORE INTO seen VALUES (?)", zip(names))
         self._unsaved, self._unsaved_ids = {}, 0
 
-    def _use(self, ask: Callable[[sqlite3.Connection], T]) -> T:
+    def _use[T](self, ask: Callable[[sqlite3.Connection], T]) -> T:
         try:
             return ask(self._db or self._connect())
         except sqlite3.DatabaseError as error:

@@ -49,7 +49,7 @@ class Contact:
         self._path = state_path(store, "contact.json")
         try:
             saved = dict(json.loads(read_text(self._path)))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             saved = {}
         address = f"{crc32(ascii(addresses).encode()):08x}"
         if addresses and saved.get("address") != address:

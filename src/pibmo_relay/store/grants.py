@@ -24,7 +24,7 @@ _CLAIM_KEPT = 2 * 86400
 
 
 @contextmanager
-def claiming(store: "Store", claim: Claim) -> Iterator[None]:
+def claiming(store: Store, claim: Claim) -> Iterator[None]:
     """Store a claim's nonce, for a block that must `hold` a grant or `forget` the claim.
 
     If it does neither, or the process dies, this clone releases whatever the claim was granted.
@@ -34,16 +34,16 @@ def claiming(store: "Store", claim: Claim) -> Iterator[None]:
         yield
 
 
-def forget(store: "Store", claim: Claim) -> None:
+def forget(store: Store, claim: Claim) -> None:
     _claim_file(store, claim.nonce, claim.deadline).unlink(missing_ok=True)
 
 
-def hold(store: "Store", lease: Lease) -> None:
+def hold(store: Store, lease: Lease) -> None:
     write_atomically(_folder(store) / f"{lease.nonce}.held", encode_lines([lease.stored()]))
     _note_length(store, lease.holder)
 
 
-def drop(store: "Store", lease: Lease) -> bool:
+def drop(store: Store, lease: Lease) -> bool:
     """Stop counting a lease as held here. Of several callers at once, only one gets True."""
     try:
         (_folder(store) / f"{lease.nonce}.held").unlink()
@@ -55,18 +55,18 @@ def drop(store: "Store", lease: Lease) -> bool:
     return True
 
 
-def note_rival(store: "Store", lease: Lease, rival: Lease) -> None:
+def note_rival(store: Store, lease: Lease, rival: Lease) -> None:
     """Remember who took a lease over, since that lease may be gone before the loser asks."""
     with suppress(OSError):
         write_atomically(_folder(store) / f"{lease.nonce}.rival", encode_lines([rival.stored()]))
 
 
-def rival(store: "Store", lease: Lease) -> Lease | None:
+def rival(store: Store, lease: Lease) -> Lease | None:
     text = read_text(_folder(store) / f"{lease.nonce}.rival")
     return next(iter(decode_leases(text.encode())), None)
 
 
-def note_expiry(store: "Store", lease: Lease) -> bool:
+def note_expiry(store: Store, lease: Lease) -> bool:
     """Whether this is the first time that a lease has been found to have expired."""
     try:
         (_folder(store) / f"{lease.nonce}.expired").touch(exist_ok=False)
@@ -75,29 +75,29 @@ def note_expiry(store: "Store", lease: Lease) -> bool:
     return True
 
 
-def abandon(store: "Store", lease: Lease) -> None:
+def abandon(store: Store, lease: Lease) -> None:
     """Have this clone release a lease with its next push."""
     _folder(store).mkdir(exist_ok=True)
     _claim_file(store, lease.nonce, lease.until).touch()
     drop(store, lease)
 
 
-def held(store: "Store") -> list[Lease]:
+def held(store: Store) -> list[Lease]:
     """The leases that callers here were told of, as they were granted."""
     files = (_folder(store) / name for name in _names(store, ".held"))
     return [lease for file in files for lease in decode_leases(read_text(file).encode())]
 
 
-def held_nonces(store: "Store") -> set[str]:
+def held_nonces(store: Store) -> set[str]:
     return {name.partition(".")[0] for name in _names(store, ".held")}
 
 
-def has_claims(store: "Store") -> bool:
+def has_claims(store: Store) -> bool:
     """Whether any claim is under way here, or ended with no verdict."""
     return bool(_names(store, ".claim"))
 
 
-def abandoned(store: "Store", granted: set[str], now: datetime) -> set[str]:
+def abandoned(store: Store, granted: set[str], now: datetime) -> set[str]:
     """Those of the `granted` nonces that were claimed here by a caller who never heard of it."""
     found = set()
     for name in _names(store, ".claim"):
@@ -115,24 +115,24 @@ def abandoned(store: "Store", granted: set[str], now: datetime) -> set[str]:
     return found
 
 
-def note_activity(store: "Store", role: str) -> None:
+def note_activity(store: Store, role: str) -> None:
     """Record that `role` is at work, if it has held a lease here."""
     if (_folder(store) / f"{role}.active").exists():
         store.touch(f"leases/{role}.active")
 
 
-def last_activity(store: "Store", role: str) -> datetime | None:
+def last_activity(store: Store, role: str) -> datetime | None:
     try:
         return datetime.fromtimestamp((_folder(store) / f"{role}.active").stat().st_mtime, UTC)
     except FileNotFoundError:
         return None
 
 
-def highest_seen(store: "Store") -> int:
+def highest_seen(store: Store) -> int:
     return parse_generation(read_text(_folder(store) / "highest"))
 
 
-def note_generation(store: "Store", generation: int) -> None:
+def note_generation(store: Store, generation: int) -> None:
     if generation > highest_seen(store):
         with suppress(OSError):  # A full disk must not fail a fetch; the next one tries again.
             write_atomically(_folder(store) / "highest", b"%d\n" % generation)
@@ -144,22 +144,22 @@ def parse_generation(text: str) -> int:
     return number if number <= MAX_GENERATION >> 1 else 0
 
 
-def _note_length(store: "Store", role: str) -> None:
+def _note_length(store: Store, role: str) -> None:
     shortest = min((lease.seconds for lease in held(store) if lease.holder == role), default="")
     with suppress(OSError):  # Without it, the lease only lasts no longer than was asked.
         write_atomically(_folder(store) / f"{role}.active", str(shortest).encode())
         store.touch(f"leases/{role}.active")
 
 
-def _folder(store: "Store") -> Path:
+def _folder(store: Store) -> Path:
     return store.state_dir / "leases"
 
 
-def _claim_file(store: "Store", nonce: str, deadline: datetime) -> Path:
+def _claim_file(store: Store, nonce: str, deadline: datetime) -> Path:
     return _folder(store) / f"{nonce}.{int(deadline.timestamp())}.claim"
 
 
-def _names(store: "Store", suffix: str) -> list[str]:
+def _names(store: Store, suffix: str) -> list[str]:
     try:
         return sorted(name for name in os.listdir(_folder(store)) if name.endswith(suffix))
     except FileNotFoundError:

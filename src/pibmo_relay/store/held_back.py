@@ -22,7 +22,7 @@ def held_back(store: Store) -> list[Held]:
     """What was declined and is still queued. Purging a message ends that."""
     try:
         reasons = dict(json.loads(read_text(store.state_dir / _FILE) or "{}"))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return []
     if not reasons:
         return []

@@ -6,7 +6,6 @@ It is only a cache of the local ref. Deleting it loses nothing.
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TypeVar
 
 from pibmo_relay.events import emit
 from pibmo_relay.model.layout import VOLUME_SIZE
@@ -18,8 +17,6 @@ from pibmo_relay.store.locks import FileLock
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.queries import Queries
 from pibmo_relay.store.snapshot import Snapshot
-
-T = TypeVar("T")
 
 # Given a label and a number of steps, a context whose value is called after each step.
 Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
@@ -38,7 +35,7 @@ class Index:
         self.progress = progress
         self._db: sqlite3.Connection | None = None
 
-    def query(self, ask: Callable[[Queries], T], *, words: bool = False) -> T:
+    def query[T](self, ask: Callable[[Queries], T], *, words: bool = False) -> T:
         """Call `ask` on the index as of one commit. `words` makes full-text search current too.
 
         A missing, stale or corrupt index is rebuilt first, so `ask` may be called twice.
@@ -69,7 +66,7 @@ class Index:
             self._db.close()
             self._db = None
 
-    def _query(self, ask: Callable[[Queries], T], words: bool) -> T:
+    def _query[T](self, ask: Callable[[Queries], T], words: bool) -> T:
         db = self._db or self._connect()
         with _transaction(db, "BEGIN"):
             snapshot = self.store.snapshot()

@@ -85,7 +85,7 @@ def judge(tx: Transaction, claims: Iterable[Claim], now: datetime) -> dict[str, 
     return verdicts
 
 
-def upkeep(store: "Store", tx: Transaction, now: datetime) -> None:
+def upkeep(store: Store, tx: Transaction, now: datetime) -> None:
     """Add to a push what it can do for leases. Call it after the mail, and before `judge`."""
     seen = grants.highest_seen(store)
     if not seen and tx.snapshot.folder(model.FOLDER) is None:
@@ -100,7 +100,7 @@ def upkeep(store: "Store", tx: Transaction, now: datetime) -> None:
     table.save()
 
 
-def upkeep_is_due(store: "Store") -> bool:
+def upkeep_is_due(store: Store) -> bool:
     """Whether a push is needed even if there is no mail to push."""
     snapshot = store.snapshot()
     if not on_record(snapshot):
@@ -109,13 +109,13 @@ def upkeep_is_due(store: "Store") -> bool:
     return _maintained(store, table, eager=False) != table.leases
 
 
-def has_abandoned(store: "Store") -> bool:
+def has_abandoned(store: Store) -> bool:
     """Whether the store has a grant to this clone that no caller here knows of."""
     granted = {lease.nonce for lease in on_record(store.snapshot())}
     return bool(grants.abandoned(store, granted, store.clock()))
 
 
-def observe(store: "Store", old: Snapshot, new: Snapshot) -> None:
+def observe(store: Store, old: Snapshot, new: Snapshot) -> None:
     """Note the highest generation as the branch moves, and say if an edit or a rewind lost one."""
     if all(old.blob(path) == new.blob(path) for path in (model.LIVE_FILE, model.GENERATION_FILE)):
         return
@@ -139,7 +139,7 @@ def observe(store: "Store", old: Snapshot, new: Snapshot) -> None:
         )
 
 
-def _maintained(store: "Store", table: "_Table", *, eager: bool) -> list[Lease]:
+def _maintained(store: Store, table: _Table, *, eager: bool) -> list[Lease]:
     """The leases without those that nobody wants, and with ours renewed.
 
     An `eager` renewal travels with a push that is made anyway. Any other waits until half of the

@@ -71,13 +71,13 @@ def mirror_holders(db: sqlite3.Connection, holders: Collection[tuple[str, str]])
     return [task for task, _ in known.symmetric_difference(holders)]
 
 
-def standing(q: "Queries", message: Header) -> Standing | None:
+def standing(q: Queries, message: Header) -> Standing | None:
     """Where a message stands; None if it is not a request."""
     return _standings(q.db, [message.id]).get(message.id) if message.type == "request" else None
 
 
 def owed_by(
-    q: "Queries", role: str, limit: int, *, without: Collection[str] = (), tasks: bool = False
+    q: Queries, role: str, limit: int, *, without: Collection[str] = (), tasks: bool = False
 ) -> tuple[list[Header], int]:
     """The open requests put to `role`, most urgent and then oldest first, and their number.
 
@@ -87,20 +87,20 @@ def owed_by(
     return _listed(q, where, [role, tasks, json.dumps([*without])], limit)
 
 
-def awaited_by(q: "Queries", role: str, limit: int) -> tuple[list[Header], int]:
+def awaited_by(q: Queries, role: str, limit: int) -> tuple[list[Header], int]:
     """The open requests that `role` sent, in the same order, and their number."""
     return _listed(q, "asker = ?", [role], limit)
 
 
 def open_tasks(
-    q: "Queries", limit: int, *, without: Collection[str] = ()
+    q: Queries, limit: int, *, without: Collection[str] = ()
 ) -> tuple[list[Header], int]:
     """Everyone's open tasks, in the same order, and their number."""
     where = "task AND id NOT IN (SELECT value FROM json_each(?))"
     return _listed(q, where, [json.dumps([*without])], limit)
 
 
-def is_open(q: "Queries", message_id: str) -> bool:
+def is_open(q: Queries, message_id: str) -> bool:
     return q.db.execute("SELECT 1 FROM owed WHERE id = ?", [message_id]).fetchone() is not None
 
 
@@ -110,7 +110,7 @@ def _owed_rows(found: Standing) -> list[tuple[object, ...]]:
     return [(request.id, one, request.sender, *order) for one in found.awaited]
 
 
-def _listed(q: "Queries", where: str, values: list[object], limit: int) -> tuple[list[Header], int]:
+def _listed(q: Queries, where: str, values: list[object], limit: int) -> tuple[list[Header], int]:
     (total,) = q.db.execute(f"SELECT count(DISTINCT id) FROM owed WHERE {where}", values).fetchone()
     rows = q.db.execute(
         f"""SELECT head FROM (

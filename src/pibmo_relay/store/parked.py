@@ -43,7 +43,7 @@ def own_parked(store: Store) -> dict[str, list[str]]:
     """The refs that this clone may have left on the remote, each with its bundles' keys."""
     try:
         return dict(json.loads(read_text(store.state_dir / _FILE) or "{}"))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return {}
 
 

@@ -134,7 +134,7 @@ class Snapshot:
         """The roster or, if that is missing or malformed, the last sound one in history."""
         return next((past.sound_roster for past in self.history() if past.sound_roster), None)
 
-    def history(self) -> Iterator["Snapshot"]:
+    def history(self) -> Iterator[Snapshot]:
         """This snapshot and then its first parents, for as far as the clone has them."""
         past = self
         while past.commit:

@@ -94,7 +94,7 @@ class Transaction:
             self.require(feature)
         self.asked.append(add)
         stored = self._put_message(add, message, found)
-        self.apply(map(Add, attachment_entries(message, volume), attached))
+        self.apply(map(Add, attachment_entries(message, volume), attached, strict=False))
         if original is not None:
             self.apply([Add(Entry("original", volume, message.id), original)])
         return stored
@@ -139,7 +139,7 @@ class Transaction:
         """Remove a message and everything about it, and leave the tombstone that keeps it out."""
         self.apply([Add(Entry("tombstone", 0, message_id), b"")])
 
-    def apply(self, changes: Iterable[Change]) -> "Transaction":
+    def apply(self, changes: Iterable[Change]) -> Transaction:
         """Replay `changes`, passing over what is malformed, superseded or already there.
 
         A message lands only if all of its attachments come with it, in any order.

@@ -82,7 +82,7 @@ def _next_index(store: Store) -> Iterator[pygit2.Index]:
         try:
             shutil.copy2(path, copy)  # By its time, git tells which files it must look into.
             index = pygit2.Index(str(copy))
-        except (FileNotFoundError, pygit2.GitError):
+        except FileNotFoundError, pygit2.GitError:
             copy.unlink(missing_ok=True)
             index = pygit2.Index(str(copy))
         yield index
@@ -127,7 +127,7 @@ def _stage(index: pygit2.Index, difference: _Difference) -> bool:
     try:
         # Also for a removal, since adding is what checks the path.
         index.add(pygit2.IndexEntry(path, file.oid, FileMode(file.mode)))  # type: ignore[arg-type]
-    except (pygit2.GitError, ValueError):
+    except pygit2.GitError, ValueError:
         return False
     if not new:
         index.remove(path)  # type: ignore[arg-type]

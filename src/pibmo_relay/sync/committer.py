@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import trio
 
@@ -15,13 +15,11 @@ from pibmo_relay.store.failures import explained
 from pibmo_relay.store.transaction import Transaction
 from pibmo_relay.sync.worker import Worker
 
-T = TypeVar("T")
-
 # Adds one write's changes. It may be run again, and if it raises, none of them is committed.
-Plan = Callable[[Transaction], T]
+type Plan[T] = Callable[[Transaction], T]
 
 
-class Committed(NamedTuple, Generic[T]):
+class Committed[T](NamedTuple):
     """What a plan returned, and the changes that it now owes the remote."""
 
     value: T
@@ -44,7 +42,7 @@ class Committer:
         self._waiting: list[_Write] = []
         self._running = False
 
-    async def commit(self, plan: Plan[T]) -> Committed[T]:
+    async def commit[T](self, plan: Plan[T]) -> Committed[T]:
         """Run `plan` under the commit lock, and return once its changes are on disk.
 
         If this is cancelled, the write is committed whole or not at all.

@@ -141,12 +141,12 @@ class GitTransport:
             {**(environment or {}), **shared},
         )
 
-    async def _share(self, url: str) -> "SharedConnection | None":
+    async def _share(self, url: str) -> SharedConnection | None:
         from pibmo_relay.sync.ssh import share_connection
 
         now, known = trio.current_time(), self._settings
 
-        def share() -> "SharedConnection | None":
+        def share() -> SharedConnection | None:
             fresh = known and now - known[0] < _SETTINGS_LAST
             self._settings = known if known and fresh else (now, git_settings(self._folder))
             command, variant = map(self._settings[1].get, ("core.sshcommand", "ssh.variant"))

@@ -131,7 +131,7 @@ async def _exit_of(process: subprocess.Popen[bytes]) -> None:
     while process.poll() is None:
         try:
             handle = os.pidfd_open(process.pid)
-        except (AttributeError, OSError):  # Only Linux can wait for a process as for a pipe.
+        except AttributeError, OSError:  # Only Linux can wait for a process as for a pipe.
             await trio.sleep(0.002)
             continue
         try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pibmo_relay.events import emit
 from pibmo_relay.model.errors import RelayError
@@ -18,8 +18,6 @@ from pibmo_relay.sync.failures import LoginError, SilentError, SyncError, Transi
 from pibmo_relay.sync.policy import hook_interval, silence_limit
 from pibmo_relay.sync.transport import Flow, Patience, PushReport, Update
 from pibmo_relay.sync.worker import Worker
-
-T = TypeVar("T")
 
 _LIMITS_LAST = 3600.0
 # For so long after a silence, a write waits only so long for the first sign of life.
@@ -230,7 +228,7 @@ class Remote:
             age < _LEADER_LASTS,
         )
 
-    async def _read(self, upstream: Upstream, flow: Flow, call: Callable[[], Awaitable[T]]) -> T:
+    async def _read[T](self, upstream: Upstream, flow: Flow, call: Callable[[], Awaitable[T]]) -> T:
         try:
             result = await self._call(upstream, f"Fetching {upstream}", flow, call)
         except RelayError as error:
@@ -244,7 +242,7 @@ class Remote:
             self.contact(upstream).update(read_failure="", login_refused_at=0, silent_at=0)
         return result
 
-    async def _call(
+    async def _call[T](
         self, upstream: Upstream, action: str, flow: Flow, call: Callable[[], Awaitable[T]]
     ) -> T:
         try:

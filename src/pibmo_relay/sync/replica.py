@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import trio
 
@@ -40,8 +40,6 @@ from pibmo_relay.sync.steps import Steps
 from pibmo_relay.sync.sweeping import STILL_PARKED
 from pibmo_relay.sync.watcher import watch
 from pibmo_relay.sync.worker import Worker, open_worker
-
-T = TypeVar("T")
 
 _LOCAL_POLL = 0.04
 
@@ -92,11 +90,11 @@ class Replica:
         fetcher = Fetcher(worker, self._remote, policy, maintenance.soon)
         self.fetch, self.poll, self.deepen = fetcher.fetch, fetcher.poll, fetcher.deepen
 
-    async def query(self, ask: Callable[[Queries], T]) -> T:
+    async def query[T](self, ask: Callable[[Queries], T]) -> T:
         """Ask the index about the current commit."""
         return await self.call(lambda: self.index.query(ask))
 
-    async def commit(self, plan: Plan[T]) -> Committed[T]:
+    async def commit[T](self, plan: Plan[T]) -> Committed[T]:
         """Commit what `plan` adds, fsynced, together with any other writes that are waiting."""
         committed = await self._committer.commit(plan)
         self._maintenance.soon()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random, SystemRandom
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import trio
 
@@ -15,14 +15,12 @@ from pibmo_relay.sync.git_transport import GitTransport
 from pibmo_relay.sync.spawn import sync_in_background
 from pibmo_relay.sync.transport import Transport
 
-T = TypeVar("T")
-
 
 class RunBlocking(Protocol):
-    async def __call__(self, work: Callable[[], T], /) -> T: ...
+    async def __call__[T](self, work: Callable[[], T], /) -> T: ...
 
 
-async def _in_thread(work: Callable[[], T]) -> T:
+async def _in_thread[T](work: Callable[[], T]) -> T:
     return await trio.to_thread.run_sync(work)
 
 

@@ -142,7 +142,7 @@ def _settings(program: str, command: str, destination: list[str], cache: Path) -
             return known.text
     try:
         found = _ask_ssh(program, command, destination, clone=cache.parents[3])
-    except (OSError, subprocess.SubprocessError):
+    except OSError, subprocess.SubprocessError:
         return ""  # git will run into the same, and report it in ssh's own words.
     if found.constant:
         with suppress(OSError):

@@ -27,7 +27,7 @@ class Flow:
     at_first: float
     silence: float
     upload: int = 0
-    on_data: Callable[["Flow"], None] | None = None
+    on_data: Callable[[Flow], None] | None = None
     on_percent: Callable[[int], None] | None = None
     answered: bool = False
     finished: bool = False

@@ -23,7 +23,7 @@ _PUSH_AGAIN_AFTER = 30.0
 _MARKERS_WAIT = 20.0
 
 
-async def watch(replica: "Replica") -> None:
+async def watch(replica: Replica) -> None:
     """Poll for ever, once no other process or task on this clone does."""
     store, lock = replica.store, FileLock(replica.store.state_dir / "watch.lock")
     try:
@@ -53,14 +53,14 @@ async def watch(replica: "Replica") -> None:
         lock.release()
 
 
-async def poll(replica: "Replica") -> bool:
+async def poll(replica: Replica) -> bool:
     """As `Replica.poll`, unless the host has refused our login."""
     replica.store.touch("polled")
     now = replica.store.clock().timestamp()
     return Contact(replica.store.path).may_poll(now) and await replica.poll()
 
 
-async def push_what_is_due(replica: "Replica", abandoned: bool) -> None:
+async def push_what_is_due(replica: Replica, abandoned: bool) -> None:
     """Push this clone's queue and its leases' upkeep, and land `abandoned` parked mail."""
     contact = Contact(replica.store.path)
     resting = abs(replica.store.clock().timestamp() - contact.push_failed_at) < _PUSH_AGAIN_AFTER

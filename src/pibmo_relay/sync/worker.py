@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import trio
 
@@ -12,8 +11,6 @@ from pibmo_relay.store.adopt import open_store
 from pibmo_relay.store.clone import Notify, Store
 from pibmo_relay.store.failures import explained
 from pibmo_relay.sync.runtime import Runtime
-
-T = TypeVar("T")
 
 
 class Worker:
@@ -25,7 +22,7 @@ class Worker:
         self._lock = trio.Lock()
         store.tick = _heed_cancellation
 
-    async def call(self, work: Callable[[], T]) -> T:
+    async def call[T](self, work: Callable[[], T]) -> T:
         """Run `work` off the event loop. If it meets damaged objects, it runs again once mended.
 
         Once started it is not interrupted, except while it waits for a lock.
@@ -59,7 +56,7 @@ async def open_worker(path: Path, notify: Notify, patience: float, runtime: Runt
     return Worker(await _mending(opened, path, notify, patience, runtime, lambda: None), runtime)
 
 
-async def _mending(
+async def _mending[T](
     work: Callable[[], T],
     path: Path,
     notify: Notify,

@@ -96,7 +96,7 @@ class LaneApi:
                 # A server that caps the size of a reply lists what it left out.
                 left_out = reply.get("deferred") or ()
                 deferred = [name for name in file_ids if name in left_out and name not in payloads]
-            except (ValueError, TypeError):
+            except ValueError, TypeError:
                 raise self._failure("the server's reply is malformed") from None
             if len(deferred) in (0, len(file_ids)):
                 return payloads, deferred
@@ -132,7 +132,7 @@ class LaneApi:
             raise self._failure(f"cannot connect ({inert(str(error), 200)})") from None
         except httpx.HTTPError as error:
             raise self._failure(f"the request failed ({type(error).__name__})") from None
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             reply = None
         if not isinstance(reply, dict):
             raise self._failure("the server's reply is not a JSON object")
@@ -141,7 +141,7 @@ class LaneApi:
     def _rows(self, reply: dict[str, Any], name: str, *columns: str) -> list[list[str]]:
         try:
             return [[str(row[column]) for column in columns] for row in reply[name]]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             raise self._failure("the server's reply is malformed") from None
 
     def _failure(self, cause: str) -> RelayError:

@@ -44,7 +44,7 @@ def unseal(data: bytes, recipient: rsa.RSAPrivateKey, signer: ec.EllipticCurvePu
         fields = json.loads(base64.b64decode(data))
         wrapped, nonce, ciphertext = (base64.b64decode(fields[name]) for name in "wic")
         signature = base64.b64decode(fields.get("s") or "")
-    except (ValueError, TypeError, KeyError, RecursionError):
+    except ValueError, TypeError, KeyError, RecursionError:
         raise _refusal("it is not an envelope") from None
     if fields.get("v") != 2:
         raise _refusal("it is not a version 2 envelope")
@@ -57,7 +57,7 @@ def unseal(data: bytes, recipient: rsa.RSAPrivateKey, signer: ec.EllipticCurvePu
         raise _refusal("it is not signed by the key registered for this lane") from None
     try:
         return AESGCM(recipient.decrypt(wrapped, _OAEP)).decrypt(nonce, ciphertext, None)
-    except (ValueError, InvalidTag):
+    except ValueError, InvalidTag:
         raise _refusal("it is not encrypted to the postmaster's key") from None
 
 

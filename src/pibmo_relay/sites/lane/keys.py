@@ -65,7 +65,7 @@ def parse_bundle(fields: dict[str, Any], name: str) -> KeyBundle:
     try:
         encrypt = serialization.load_pem_public_key(fields["encrypt"].encode())
         sign = serialization.load_pem_public_key(fields["sign"].encode())
-    except (KeyError, AttributeError, ValueError, UnsupportedAlgorithm):
+    except KeyError, AttributeError, ValueError, UnsupportedAlgorithm:
         raise _bad(name, "it needs public keys in PEM under 'encrypt' and 'sign'") from None
     if not isinstance(encrypt, rsa.RSAPublicKey) or encrypt.key_size < 2048:
         raise _bad(name, "its 'encrypt' key is not RSA of at least 2048 bits")
@@ -198,7 +198,7 @@ class Keystore:
         data = (self._pair(self.pair(pair).fingerprint) / name).read_bytes()
         try:
             return serialization.load_pem_private_key(data, _passphrase())
-        except (ValueError, TypeError, UnsupportedAlgorithm):
+        except ValueError, TypeError, UnsupportedAlgorithm:
             raise RelayError(
                 "bad_passphrase", f"{PASSPHRASE_VARIABLE} does not unlock the key pair {pair}."
             ) from None
@@ -227,7 +227,7 @@ def _read_object(path: Path) -> dict[str, Any]:
         raise RelayError("bad_bundle", f"Cannot read {path}: {error.strerror}.") from None
     except json.JSONDecodeError as error:
         raise _bad(str(path), f"it is not JSON ({error.msg} on line {error.lineno})") from None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         fields = None
     if not isinstance(fields, dict):
         raise _bad(str(path), "it is not a JSON object")

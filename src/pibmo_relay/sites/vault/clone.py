@@ -78,7 +78,7 @@ class Clone:
         """One of the files in which sgit keeps `vault_key`, `token` and `base_url`, or ''."""
         try:
             return (self.internals / "local" / name).read_text("utf-8", "replace").strip()
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return ""
 
     def conflicts(self) -> list[str]:

@@ -81,7 +81,7 @@ def names(root: Path, folder: str, suffix: str = ".eml") -> list[str]:
     try:
         with os.scandir(root / folder) as entries:
             found = [entry.name for entry in entries if entry.is_file(follow_symlinks=False)]
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return []
     return sorted(name for name in found if name.lower().endswith(suffix) and name[0] != ".")
 
