@@ -78,6 +78,7 @@ def test_a_message_purged_while_parked_never_reaches_history(team):
 
     (team.remote / LOCK).touch()
     assert trio.run(purge).delivery == "queued"
+    assert any("may yet reach history" in line for line in lead.notices)
     (team.remote / LOCK).unlink()
     builder.do("flush")
     lead.do("flush")
@@ -102,6 +103,28 @@ def test_a_purge_that_cannot_unpark_says_so(team):
     lead.do("purge", secret, queue=True)
 
     assert any("may yet reach history" in line for line in lead.notices)
+
+
+def test_a_purge_that_loses_to_a_leader_who_deletes_apart_says_so(team, on_event):
+    lead = team.lead
+    secret = park_and_vanish(team, lead)
+    # Such a leader has fetched the parked copy, and its push does not depend on that ref.
+    git(team.remote, "fetch", lead.store, f"{refs.LOCAL}:refs/landing")
+    on_event(push_finished=lambda: git(team.remote, "update-ref", "refs/heads/main", "landing"))
+
+    assert lead.do("purge", secret).delivery == "pushed"
+
+    assert f"mail/{secret}" in git(team.remote, "log", "--name-only", "main")
+    assert [line for line in lead.notices if secret in line and "history" in line]
+
+
+def test_a_purge_that_unparks_and_lands_first_has_nothing_to_say(team):
+    lead = team.lead
+    secret = park_and_vanish(team, lead)
+
+    assert lead.do("purge", secret).delivery == "pushed"
+
+    assert [line for line in lead.notices if "history" in line] == []
 
 
 def test_a_depth_1_ci_checkout_lands_a_vanished_members_mail(team, home):

@@ -81,7 +81,7 @@ class Rounds:
 
     async def _take(self, state: State, load: Load, attempt: Attempt) -> tuple[Event, Attempt]:
         steps = self._steps
-        await steps.sweeper.withdraw_purged(steps.upstream, load.purged)
+        await steps.sweeper.withdraw_purged(steps.upstream, load)
         match state.step:
             case "fetch":
                 return await steps.fetch(state, attempt)

@@ -131,6 +131,7 @@ class Steps:
     def finish(self) -> list[str]:
         """Keep what was learned, and return the refs that are left to delete. This blocks."""
         self.declines.keep_style(self.upstream)
+        self.sweeper.report_purged()
         parked, names = self.outbox.parked, [LEADER] if self._place == "leader" else []
         if self.outbox.goal.parked:
             names += [name for name in parked.refs if name not in parked.bundles]

@@ -8,9 +8,12 @@ from pibmo_relay.events import emit
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.store.bundles import Bundle, keys_of
 from pibmo_relay.store.fetches import LEADER
+from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.parked import forget_parked, own_parked
+from pibmo_relay.store.snapshot import Snapshot
 from pibmo_relay.store.upstream import Upstream
 from pibmo_relay.sync.failures import refuses_refs
+from pibmo_relay.sync.outbox import Load
 from pibmo_relay.sync.parking import MAX_REFS
 from pibmo_relay.sync.remote import Parked, Remote, parked_family
 from pibmo_relay.sync.transport import Patience, Update
@@ -20,6 +23,11 @@ STILL_PARKED = (
     "The purged message is still parked on the remote, where another member may land it, "
     "so it may yet reach history. The next push from this clone tries to remove it."
 )
+_NOT_YET_PURGED = (
+    "{} is no longer parked, but a member who has fetched it can land it until the purge is "
+    "pushed, so it may yet reach history."
+)
+_LANDED_FIRST = "Another member landed {} before the purge did, so git's history holds it."
 
 
 def sweeps(
@@ -33,6 +41,15 @@ def sweeps(
     return [*(Update(f"{family}/{name}", None) for name in names), *exact]
 
 
+def _has_held(tip: Snapshot, message_id: str, since: Oid | None) -> bool:
+    for past in tip.history():
+        if past.locate(message_id) is not None:
+            return True
+        if past.commit == since:
+            break
+    return False
+
+
 @dataclass
 class Sweeper:
     """One delivery's deletions. `spent` are refs to delete after it, in pushes of their own."""
@@ -41,7 +58,9 @@ class Sweeper:
     remote: Remote
     patience: Patience
     spent: list[str] = field(default_factory=list)
-    _withdrawn: set[str] = field(default_factory=set)
+    _tried: set[str] = field(default_factory=set)
+    # Each purged message whose parked copy was deleted, with the base at that time.
+    _withdrawn: dict[str, Oid | None] = field(default_factory=dict)
 
     async def sweep(self, upstream: Upstream, names: Sequence[str]) -> bool:
         """Delete these refs, in as many pushes as the host needs. Returns whether all are gone."""
@@ -75,16 +94,29 @@ class Sweeper:
             upstream, [*ours, f"{parked_family(upstream)}/{LEADER}"]
         )
 
-    async def withdraw_purged(self, upstream: Upstream, keys: set[str]) -> None:
+    async def withdraw_purged(self, upstream: Upstream, load: Load) -> None:
         """Try once for each, and say so if that fails or is cut short."""
-        if purged := keys - self._withdrawn:
-            self._withdrawn |= purged
-            withdrawn = False
+        if purged := load.purged - self._tried:
+            self._tried |= purged
             try:
-                withdrawn = await self.withdraw(upstream, purged)
+                if await self.withdraw(upstream, purged):
+                    self._withdrawn |= dict.fromkeys(purged, load.base)
             finally:
-                if not withdrawn:
+                if purged - self._withdrawn.keys():
                     self.worker.store.notify(STILL_PARKED)
+
+    def report_purged(self) -> None:
+        """Say which of the withdrawn messages reached history, or still can. This blocks.
+
+        A leader whose host makes it delete refs apart lands what it has fetched, parked or not.
+        Only the tombstone on the branch stops it.
+        """
+        store = self.worker.store
+        for key, since in self._withdrawn.items():
+            if _has_held(store.base(), key, since):
+                store.notify(_LANDED_FIRST.format(key))
+            elif not store.base().is_purged(key):
+                store.notify(_NOT_YET_PURGED.format(key))
 
     def leftovers(self, upstream: Upstream, names: Sequence[str]) -> list[str]:
         """The refs that are left to delete, with the parked ones called `names`. This blocks."""
