@@ -55,3 +55,16 @@ def test_a_wait_that_could_not_fetch_says_so(team):
     lead = team.lead
     team.remote.rename(team.remote.with_name("away"))
     assert "Could not fetch" in lead.cli("wait", "--timeout", "0.1", expect=124).stderr
+
+
+async def test_mail_that_proves_to_be_read_elsewhere_does_not_end_a_wait(team, on_event):
+    lead, analyst = team.lead, team.analyst
+    old, new = lead.send().id, []
+    assert analyst.inbox(unread=True) == [old]
+    team.member("analyst", "laptop").do("read", old)
+    on_event(fetch_finished=lambda: new.append(lead.send().id))
+
+    async with analyst.open() as relay:
+        found = await relay.wait(timeout=60)
+
+    assert [item.message.id for item in found.messages] == new

@@ -121,18 +121,21 @@ class Waiting(Reading, Writing, Flushing):
         replica, started = self.replica, trio.current_time()
         online = not offline and replica.has_remote()
         found = await self._knowing_the_latest(lambda: self._look(look), offline=offline)
-        waits = not found.total
-        if waits:
-            abroad = False
-            if reply_to is not None and not offline:
-                abroad = await replica.query(lambda q: leaves_site(q.find(reply_to)))
-            async with replica.watching() if online else nullcontext():
-                with trio.move_on_after(timeout):
-                    found = await self._until_found(look, online=online, abroad=abroad)
+        if found.total and online:
+            await self._refresh(offline)  # It may have been read, taken or purged elsewhere.
+            found = await self._look(look)
+        if found.total:
+            return found
+        abroad = False
+        if reply_to is not None and not offline:
+            abroad = await replica.query(lambda q: leaves_site(q.find(reply_to)))
+        async with replica.watching() if online else nullcontext():
+            with trio.move_on_after(timeout):
+                found = await self._until_found(look, online=online, abroad=abroad)
         # The watcher's polls serve every waiter, so one fetches only if it has not seen them.
         age = replica.store.age("fetched")
         unseen = age is None or age > trio.current_time() - started
-        if online and (not waits or (unseen and not found.total)):
+        if online and unseen and not found.total:
             await self._refresh(offline)
             found = await self._look(look)
         elif online and (failure := replica.failure()):
