@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any, Concatenate
 
+import trio
+
 from pibmo_relay.app.notices import Notifier, recording
 from pibmo_relay.mailbox import addressed
 from pibmo_relay.mailbox.views import Mailbox
@@ -24,6 +26,7 @@ def use_case[C: "Core", **P, T](
 
     @wraps(method)
     async def called(self: C, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        await self._marked()
         with recording() as call:
             while self._opening:
                 self._notifier.attach(self._opening.pop(0))
@@ -50,12 +53,18 @@ class Core:
         self._writer = writer
         self._notifier = notifier
         self._opening = opening
+        self._marking: set[trio.Event] = set()
 
     @use_case
     async def view[T](self, look: Callable[[Mailbox], T], *, offline: bool = False) -> T:
         """Fetch, then call `look` on the local copy. If the fetch fails, a notice says so."""
         await self._refresh(offline)
         return await self._look(look)
+
+    async def _marked(self) -> None:
+        """Wait for the markers of mail that a caller on another thread has just been given."""
+        for committed in [*self._marking]:
+            await committed.wait()
 
     async def _look[T](self, look: Callable[[Mailbox], T]) -> T:
         return await self.replica.call(lambda: self._mailbox.look(look))

@@ -12,6 +12,7 @@ import trio
 from pibmo_relay.app.callbacks import Callback, call_back
 from pibmo_relay.app.core import Core, use_case
 from pibmo_relay.app.paths import repo_path
+from pibmo_relay.app.transit import if_lost
 from pibmo_relay.app.work_views import Leases, reserved
 from pibmo_relay.mailbox import claims
 from pibmo_relay.mailbox.workload import workload
@@ -94,7 +95,7 @@ class Leasing(Core):
                 taken = await self._query(lambda q, role: self._taken(q, role, lease))
                 await call_back(show, taken)
             except BaseException:
-                grants.abandon(self.replica.store, lease)
+                self._give_back(lease)
                 raise
         return taken
 
@@ -280,7 +281,11 @@ class Leasing(Core):
             **terms,
         )
         with grants.claiming(store, claim):
-            verdict = await replica.decide(claim, timeout)
+            try:
+                verdict = await replica.decide(claim, timeout)
+            except trio.Cancelled:
+                replica.start(self._release_unknown)
+                raise
             if verdict is None:
                 raise _no_verdict(None, kind)
             # A session that renews a lease granted on another clone has taken over its upkeep.
@@ -289,7 +294,18 @@ class Leasing(Core):
             grants.forget(store, claim)
         if not verdict.granted:
             raise claims.refusal(claim, verdict)
+        if kind in ("take", "reserve"):
+            if_lost(lambda: self._give_back(verdict.leases[0]))
         return verdict.leases
+
+    def _give_back(self, lease: Lease) -> None:
+        grants.abandon(self.replica.store, lease)
+        self.replica.start(self._release_unknown)
+
+    async def _release_unknown(self) -> None:
+        """Look for grants that no caller knows of, since this clone may not call again for long."""
+        with suppress(RelayError):
+            await self._fetch_to_claim()
 
 
 def _no_verdict(failure: str | None, kind: str = "take") -> NoVerdictError:

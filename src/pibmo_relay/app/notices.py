@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+from pibmo_relay.app.transit import if_lost
 from pibmo_relay.events import log_to as log_to
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.results import Noted
@@ -26,6 +27,12 @@ class Call(Noted):
         if isinstance(result, Noted):
             vars(result).update(stale=self.stale, notices=self.notices)
         return result
+
+    def keep_unheard(self) -> None:
+        """Store what only the result would have shown, since there will be none."""
+        for line, store in self.unheard.items():
+            if line != self.stale:
+                keep_notice(store, line)
 
 
 _calls: ContextVar[tuple[Call, ...]] = ContextVar("calls", default=())
@@ -46,10 +53,12 @@ def recording() -> Iterator[Call]:
         call.stamp(error)
         raise
     except BaseException:
-        for line, store in () if outer else call.unheard.items():
-            if line != call.stale:
-                keep_notice(store, line)
+        if not outer:
+            call.keep_unheard()
         raise
+    else:
+        if not outer:
+            if_lost(call.keep_unheard)
     finally:
         call.ended = True
         _calls.reset(token)

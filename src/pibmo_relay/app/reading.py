@@ -4,6 +4,7 @@ import builtins
 import json
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,12 +16,14 @@ from pibmo_relay.app.core import Core, use_case
 from pibmo_relay.app.offline import status
 from pibmo_relay.app.report import briefing_page
 from pibmo_relay.app.results import Messages, ReadMessage, Text
+from pibmo_relay.app.transit import transit
 from pibmo_relay.app.work_views import Presence, who
 from pibmo_relay.mailbox.paging import PAGE_BYTES, Page, choose_page
 from pibmo_relay.mailbox.status import Status, Tracked, track
 from pibmo_relay.mailbox.views import DEFAULT_LIMIT, Listing, Located, Mailbox, Opened
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.message import Message
+from pibmo_relay.store.changes import Change
 from pibmo_relay.store.open_requests import standing
 from pibmo_relay.store.queries import Filters, Queries
 from pibmo_relay.store.transaction import Transaction
@@ -189,29 +192,59 @@ class Reading(Core):
                 if item.unread:
                     shown.append(item.place)
         finally:
-            if shown:
-                await self._mark_read(shown, queue)
+            # With no `show`, the caller has the mail only once it has the result.
+            if shown and not show and (under_way := transit.get()):
+                under_way.if_arrived.append(lambda: self._mark_later(shown, queue))
+            elif shown:
+                await self._mark_read(shown, queue, must_return=not show)
         return Messages(item.message for item in opened)
 
-    async def _mark_read(self, shown: Sequence[Located], queue: bool) -> None:
-        cancelled = False
+    def _mark_later(self, shown: Sequence[Located], queue: bool) -> None:
+        self._marking.add(committed := trio.Event())
+
+        async def mark() -> None:
+            try:
+                _, owed = await self.replica.commit(
+                    lambda tx: self._writer.mark(tx, shown, ("read",))
+                )
+            except RelayError as error:
+                self._notifier(f"Mail that was read stays unread. {error.message}")
+                return
+            finally:
+                self._marking.remove(committed)
+                committed.set()
+            if not queue:
+                await self._push_markers(shown, owed)
+
+        self.replica.start(mark)
+
+    async def _mark_read(self, shown: Sequence[Located], queue: bool, *, must_return: bool) -> None:
+        """With `must_return`, a cancellation that comes too late to stop the commit only cuts
+        the push short. It is raised at the caller's next checkpoint.
+        """
+        # A commit runs in a thread and outlives a caller who is cancelled, so they race for this.
+        race: dict[str, str] = {}
 
         def plan(tx: Transaction) -> None:
-            # A commit that waits for the lock outlives a caller, who has then returned nothing.
-            if not cancelled:
+            if race.setdefault("winner", "commit") == "commit":
                 self._writer.mark(tx, shown, ("read",))
 
+        try:
+            _, owed = await self.replica.commit(plan)
+            if not queue:
+                await self._push_markers(shown, owed)
+        except trio.Cancelled:
+            if race.setdefault("winner", "cancellation") != "commit" or not must_return:
+                raise
+
+    async def _push_markers(self, shown: Sequence[Located], owed: Sequence[Change]) -> None:
         def replies(q: Queries) -> dict[str, int]:
             return {place.id: len(q.replies(place.id)) for place in shown}
 
-        pushes = not queue and self.replica.has_remote()
-        before = await self.replica.query(replies) if pushes else {}
-        try:
-            _, owed = await self.replica.commit(plan)
-        except trio.Cancelled:
-            cancelled = True
-            raise
-        if pushes:
+        if not self.replica.has_remote():
+            return
+        with suppress(RelayError):  # The mail is marked, so nothing may keep it from its reader.
+            before = await self.replica.query(replies)
             delivery = await self.replica.deliver(owed)
             if delivery.state == "queued":
                 self._notifier.stale(f"Marked read here, but not pushed. {delivery.reason}")

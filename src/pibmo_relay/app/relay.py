@@ -81,4 +81,9 @@ async def open_relay(
         writer = Writer(
             mailbox, clock or runtime.clock, runtime.random, partial(Screen, replica.store)
         )
-        yield Relay(replica, mailbox, writer, notifier, [*opening.notices])
+        relay = Relay(replica, mailbox, writer, notifier, [*opening.notices])
+        try:
+            yield relay
+        except Exception:
+            await relay._marked()  # The error is about to cancel all that the replica has started.
+            raise

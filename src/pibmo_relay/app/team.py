@@ -7,6 +7,7 @@ from math import inf
 import trio
 
 from pibmo_relay.app.core import Core
+from pibmo_relay.app.transit import if_lost
 from pibmo_relay.app.work_views import team_status
 from pibmo_relay.mailbox.activity import Activity
 from pibmo_relay.mailbox.activity import Event as Event
@@ -55,4 +56,6 @@ class _Events:
             if (failure := replica.failure()) and not self._failure:
                 replica.store.notify(f"Events may come late: the remote cannot be read. {failure}")
             self._failure = failure
-        return self._ready.pop(0)
+        event = self._ready.pop(0)
+        if_lost(lambda: self._ready.insert(0, event))
+        return event

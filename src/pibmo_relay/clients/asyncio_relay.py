@@ -62,12 +62,13 @@ class _Items:
 
 
 async def _result(job: Job) -> Any:
-    async with aclosing(_handovers(job)) as handovers:
-        async for handover in handovers:
-            with handover as callback:
-                if inspect.isawaitable(returned := callback()):
-                    await returned
-    return job.result()
+    with job.arriving():
+        async with aclosing(_handovers(job)) as handovers:
+            async for handover in handovers:
+                with handover as callback:
+                    if inspect.isawaitable(returned := callback()):
+                        await returned
+        return job.result()
 
 
 @asynccontextmanager

@@ -125,13 +125,13 @@ def _items[T](engine: Engine, items: AsyncIterator[T]) -> Iterator[T]:
 
 
 def _result(job: Job) -> Any:
-    with closing(_handovers(job)) as handovers:
+    with job.arriving(), closing(_handovers(job)) as handovers:
         for handover in handovers:
             with handover as callback:
                 if inspect.iscoroutine(returned := callback()):
                     returned.close()
                     raise TypeError("A blocking relay cannot run an async callback.")
-    return job.result()
+        return job.result()
 
 
 @contextmanager

@@ -2,15 +2,17 @@
 
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, suppress
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
 import outcome
 import trio
+
+from pibmo_relay.app.transit import Transit, transit
 
 # trio's worker threads inherit it, so it also marks `on_notice` and the function given to `view`.
 _running: ContextVar[Engine | None] = ContextVar("running", default=None)
@@ -53,6 +55,9 @@ class Job:
         self._scope = trio.CancelScope()
         self._spawned = False
         self._outcome: outcome.Outcome[Any] | None = None
+        self._transit = Transit()
+        self._context = Context()
+        self._arrived: bool | None = None
 
     def start(self) -> None:
         if self._engine.is_calling():
@@ -67,6 +72,19 @@ class Job:
             return False
         # The garbage collector may close an abandoned block on the engine's own thread.
         return self._engine.schedule(self._cancel) and not self._engine.is_calling()
+
+    @contextmanager
+    def arriving(self) -> Iterator[None]:
+        """For the block that returns the result to the caller, who has it unless the block raises.
+
+        Nothing in here waits, so no cancellation can come between this and the caller.
+        """
+        arrived = False
+        try:
+            yield
+            arrived = True
+        finally:
+            self._engine.schedule(partial(self._settle, arrived))
 
     def result(self) -> Any:
         """What the job returned or raised, once it has ended."""
@@ -95,10 +113,22 @@ class Job:
 
     async def _run(self) -> None:
         _running.set(self._engine)
+        transit.set(self._transit)
+        self._context = copy_context()
         with self._scope:
             ended = await outcome.acapture(self._work, self)
         cancelled = isinstance(ended, outcome.Error) and isinstance(ended.error, trio.Cancelled)
         self._end(_closed() if cancelled else ended)
+        if self._arrived is not None:  # A second cancellation kept the caller from waiting.
+            self._settle(self._arrived)
+
+    def _settle(self, arrived: bool) -> None:
+        self._arrived = arrived
+        if isinstance(self._outcome, outcome.Value):
+            for action in self._transit.if_arrived if arrived else self._transit.if_lost:
+                # Another thread may have closed the relay, and an error here would end the loop.
+                with suppress(RuntimeError, OSError):
+                    self._context.run(action)
 
     def _end(self, ended: outcome.Outcome[Any]) -> None:
         self._outcome = ended

@@ -14,6 +14,7 @@ import trio
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.store.git import GIT, NO_GIT, git_environment
 from pibmo_relay.sync.failures import TransientError
+from pibmo_relay.sync.nursery import plain_nursery
 from pibmo_relay.sync.transport import Flow
 
 # A remote on a path that gets TERM removes its locks, and one that gets KILL does not.
@@ -85,7 +86,7 @@ async def run_remote_git(
             except OSError as error:
                 raise TransientError("no_process", f"Cannot start git: {error.strerror}.") from None
         try:
-            async with trio.open_nursery() as readers:
+            async with plain_nursery() as readers:
                 for (fd, _), listener in zip(pipes, listeners, strict=True):
                     readers.start_soon(_listen, fd, listener)
                 await _exit_of(process)

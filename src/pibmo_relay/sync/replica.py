@@ -1,7 +1,7 @@
 """A clone as a replica of the branch: every write is committed here, and carried from here."""
 
 import math
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -89,6 +89,10 @@ class Replica:
         self._locks = PushLocks(worker.store)
         fetcher = Fetcher(worker, self._remote, policy, maintenance.soon)
         self.fetch, self.poll, self.deepen = fetcher.fetch, fetcher.poll, fetcher.deepen
+
+    def start(self, work: Callable[[], Awaitable[object]]) -> None:
+        """Run `work` apart from any call. Closing waits for it, unless an error closes."""
+        self._nursery.start_soon(work)
 
     async def query[T](self, ask: Callable[[Queries], T]) -> T:
         """Ask the index about the current commit."""

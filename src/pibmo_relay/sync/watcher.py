@@ -12,6 +12,7 @@ from pibmo_relay.store.changes import Add
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.contact import Contact
 from pibmo_relay.store.locks import FileLock
+from pibmo_relay.sync.nursery import plain_nursery
 from pibmo_relay.sync.policy import poll_interval
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ async def watch(replica: Replica) -> None:
     try:
         for _ in lock.pauses(math.inf):
             await trio.sleep(_TICK)
-        async with trio.open_nursery() as nursery:
+        async with plain_nursery() as nursery:
             pushing = trio.Lock()
 
             async def push(abandoned: bool) -> None:
