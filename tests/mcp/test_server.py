@@ -13,13 +13,13 @@ import trio.testing
 from mcp import Client, StdioServerParameters
 
 from pibmo_relay import Draft
-from pibmo_relay.app import flushing
 from pibmo_relay.mailbox.views import FOLDERS
 from pibmo_relay.mcp import tools
 from pibmo_relay.mcp.server import open_server
 from pibmo_relay.model.message import PRIORITIES, TYPES
 from pibmo_relay.store.changes import OpenGate
 from pibmo_relay.store.locks import FileLock
+from pibmo_relay.sync import watcher
 from tests.install.project import Project
 from tests.support import BIN, cli, git
 
@@ -255,8 +255,7 @@ async def test_a_question_and_its_answer_cost_three_pushes(team):
 
 
 async def test_a_running_server_delivers_its_queue(team, monkeypatch):
-    monkeypatch.setattr(flushing, "_LOOK_EVERY", 0.02)
-    monkeypatch.setattr(flushing, "_LINGER", 0)
+    monkeypatch.setattr(watcher, "_LOOK_EVERY", 0.02)
     sent = team.lead.send(queue=True)
     async with connected(team.lead):
         with trio.fail_after(60):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,18 +10,13 @@ import trio
 
 from pibmo_relay.app.core import Core, use_case
 from pibmo_relay.mailbox.results import Flushed, Rehearsed
-from pibmo_relay.model.errors import RelayError
 from pibmo_relay.store.adopt import adopt_head
-from pibmo_relay.store.contact import Contact
 from pibmo_relay.sync.nursery import plain_nursery
 from pibmo_relay.sync.replica import Delivery, Replica
+from pibmo_relay.sync.watcher import keep_pushing
 
 if TYPE_CHECKING:
     from pibmo_relay.model.site_results import RouteReport
-
-# Seconds. A marker waits this long for a write to share its push, and a failed push for a retry.
-_LINGER = 20.0
-_LOOK_EVERY = 4.0
 
 
 class Flushing(Core):
@@ -70,22 +65,9 @@ class Flushing(Core):
 
 @asynccontextmanager
 async def delivering(replica: Replica) -> AsyncIterator[None]:
-    """Push whatever stays queued for long during the block, and the rest when it ends."""
-
-    store = replica.store
-
-    async def push_lingering() -> None:
-        while True:
-            await trio.sleep(_LOOK_EVERY)
-            with suppress(RelayError):  # A store that cannot be read fails the next call too.
-                backlog = await replica.call(store.queued) if replica.has_remote() else []
-                if backlog:
-                    await trio.sleep(_LINGER)
-                    if Contact(store.path).may_poll(store.clock().timestamp()):
-                        await replica.push_backlog()
-
+    """Push what falls due during the block, and the rest of the queue when it ends."""
     async with plain_nursery() as nursery:
-        nursery.start_soon(push_lingering)
+        nursery.start_soon(keep_pushing, replica)
         yield
         nursery.cancel_scope.cancel()
     await replica.push_backlog()

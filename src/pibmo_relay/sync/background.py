@@ -33,9 +33,10 @@ async def sync(path: Path, runtime: Runtime, polled: Callable[[], None] = lambda
         async with holding(FileLock(state / "background-poll.lock"), _PATIENCE):
             abandoned = await watcher.poll(replica)
         polled()
-        with suppress(RelayError):
-            async with holding(FileLock(state / "background-push.lock"), 0):
-                await watcher.push_what_is_due(replica, abandoned)
+        if not replica.failure():
+            with suppress(RelayError):
+                async with holding(FileLock(state / "background-push.lock"), 0):
+                    await watcher.push_what_is_due(replica, abandoned)
         await replica.query(lambda _: None)
 
 
