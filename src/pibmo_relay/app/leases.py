@@ -263,15 +263,15 @@ class Leasing(Core):
     ) -> tuple[Lease, ...]:
         replica, store = self.replica, self.replica.store
 
-        def allowed() -> str:
+        def allowed() -> tuple[str, float]:
             snapshot = store.snapshot()
             role = self._mailbox.role(snapshot.roster)
             if kind != "release":
                 claims.check_may_claim(snapshot, role)
-            return role
+            return role, _lag(store)
 
-        role = await self._knowing_the_latest(lambda: replica.call(allowed), offline=False)
-        timeout, lag = replica.policy.timeout, await replica.call(lambda: _lag(store))
+        role, lag = await self._knowing_the_latest(lambda: replica.call(allowed), offline=False)
+        timeout = replica.policy.timeout
         claim = Claim(
             kind=kind,
             role=role,

@@ -36,9 +36,12 @@ class Upgrading(Core):
         _, delivery = await self._write(lambda tx: tx.apply([OpenGate()]), queue=False)
         if delivery.state in ("pushed", "local"):
             delivery = await self._bind_everything(delivery)
-        snapshot = await replica.call(store.snapshot)
-        version, bound = await replica.call(lambda: (snapshot.version, len(snapshot.bound.volumes)))
-        return Upgraded(delivery.state, delivery.reason, delivery.rounds, version or "", bound)
+
+        def result() -> Upgraded:
+            snapshot = store.snapshot()
+            return Upgraded(*delivery, snapshot.version or "", len(snapshot.bound.volumes))
+
+        return await replica.call(result)
 
     async def _bind_everything(self, delivery: Delivery) -> Delivery:
         """A large store outlasts one timeout, so this goes on for as long as it gets anywhere."""

@@ -46,7 +46,8 @@ class Waiting(Reading, Writing, Flushing):
         """Send a request, wait for what answers it, and `read` that. Raises TimedOutError."""
         content.setdefault("type", "request")
         sent = await self.send(to=to, subject=subject, body=body, **content)
-        return await self._await_answer(sent, timeout, on_sent, show)
+        await call_back(on_sent, sent)
+        return await self.read_reply(sent.id, timeout=timeout, show=show)
 
     @use_case
     async def ask_back(
@@ -64,15 +65,6 @@ class Waiting(Reading, Writing, Flushing):
         """As `ask`, with the request sent as a `reply`. A request that it replies to stays open."""
         content.setdefault("type", "request")
         sent = await self.reply(message_id, body=body, all=all, subject=subject, **content)
-        return await self._await_answer(sent, timeout, on_sent, show)
-
-    async def _await_answer(
-        self,
-        sent: Sent,
-        timeout: float,
-        on_sent: Callback[Sent] | None,
-        show: Callback[Message] | None,
-    ) -> ReadMessage:
         await call_back(on_sent, sent)
         return await self.read_reply(sent.id, timeout=timeout, show=show)
 
@@ -107,17 +99,6 @@ class Waiting(Reading, Writing, Flushing):
         def look(mailbox: Mailbox) -> Listing:
             return mailbox.list(unread=True) if reply_to is None else mailbox.replies_to(reply_to)
 
-        return await self._wait_for(look, timeout, reply_to, offline=offline)
-
-    async def _wait_for(
-        self,
-        look: Callable[[Mailbox], Listing],
-        timeout: float,
-        reply_to: str | None,
-        *,
-        offline: bool,
-    ) -> Listing:
-        """Call `look` now and whenever the store changes, until it finds mail or time runs out."""
         replica, started = self.replica, trio.current_time()
         online = not offline and replica.has_remote()
         found = await self._knowing_the_latest(lambda: self._look(look), offline=offline)

@@ -59,7 +59,7 @@ class Rounds:
             state = self._state or await self._first_state(load, attempt)
             state = state if load.due else replace(state, step="fetch")
             try:
-                event, attempt = await self._take(state, load, attempt)
+                event, attempt = await self._step(state, load, attempt)
             except TransientError as error:
                 event, steps.pusher.error = "failed", error
             self._unknowns += event == "failed" and isinstance(steps.pusher.error, UnknownError)
@@ -79,7 +79,7 @@ class Rounds:
             must_fetch=must_fetch, crowded=self._steps.is_crowded(), can_park=attempt.can_park
         )
 
-    async def _take(self, state: State, load: Load, attempt: Attempt) -> tuple[Event, Attempt]:
+    async def _step(self, state: State, load: Load, attempt: Attempt) -> tuple[Event, Attempt]:
         steps = self._steps
         await steps.sweeper.withdraw_purged(steps.upstream, load)
         match state.step:

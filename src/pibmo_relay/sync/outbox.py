@@ -17,6 +17,7 @@ from pibmo_relay.store.held_back import held_back
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.outcomes import refusal
 from pibmo_relay.store.parked import purged_while_parked
+from pibmo_relay.store.snapshot import Snapshot
 from pibmo_relay.store.transaction import Transaction
 from pibmo_relay.sync.decisions import LARGE, choose
 from pibmo_relay.sync.remote import Parked
@@ -71,7 +72,8 @@ class Outbox:
     left_behind: bool = False
     """Whether the queue held more than the last push could take along."""
     _settled: set[str] = field(default_factory=set)
-    _bundles: tuple[object, dict[str, Bundle]] = (None, {})
+    _queued: Sequence[Change] = ()
+    _bundles: dict[str, Bundle] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._owed = keys_of(self.goal.changes)
@@ -81,8 +83,9 @@ class Outbox:
         self.upkeep, self.binding = self.goal.upkeep, self.goal.binding
         self._wants_all = self.goal.queued
 
-    def load(self, contact: Contact, most: int | None, *, fetched: bool) -> Load:
-        store, queue = self.store, self._queue()
+    def next_load(self, contact: Contact, most: int | None, *, fetched: bool) -> Load:
+        """Bring `wanted` and `verdict` up to date with the clone, and choose the next push."""
+        store, queue, base = self.store, self._queue(), self.store.base()
         held = {one.key for one in held_back(store)}
         declined = contact.declined.split()
         carried = {k: one for k, one in self.parked.bundles.items() if k[:12] not in declined}
@@ -95,20 +98,20 @@ class Outbox:
         chosen = choose(
             offered, wanted, held | self._settled, most=most, max_bytes=contact.max_bytes
         )
-        if store.base().commit is None and not (most or contact.max_bytes or held):
+        if base.commit is None and not (most or contact.max_bytes or held):
             chosen = offered  # An empty remote gets the store as it is, history and all.
         own = [one for one in chosen if one.key in queue]
         self.left_behind = len(own) < len(queue.keys() - held - {STORE})
 
-        claiming = self._is_claiming(fetched)
+        claiming = self._seek_verdict(base, fetched)
         parkable = [one for one in own if one.is_plain and one.key not in held]
         # A member on an older release would drop from a parked commit what it does not know.
-        gated = any(isinstance(change, OpenGate) for change in store.queued())
-        gated |= claiming and store.base().features is None
+        gated = any(isinstance(change, OpenGate) for change in self._queued)
+        gated |= claiming and base.features is None
         fits = sum(one.size for one in parkable) <= LARGE and wanted <= {b.key for b in parkable}
         can_park = fits and (wanted or claiming) and not (gated or self.goal.parked)
         return Load(
-            base=store.base().commit,
+            base=base.commit,
             due=bool(
                 wanted or claiming or self.binding or (self.upkeep and leases.upkeep_is_due(store))
             ),
@@ -143,18 +146,18 @@ class Outbox:
             return False, next(reasons, None)
         return True, refusal(self.store, self.goal.changes)
 
-    def _is_claiming(self, fetched: bool) -> bool:
+    def _seek_verdict(self, base: Snapshot, fetched: bool) -> bool:
+        """Returns whether our claim has none yet, and can still get one."""
         claim = self.goal.claim
         if claim is None or self.verdict:
             return False
-        self.verdict = leases.verdict(self.store.base(), claim)
+        self.verdict = leases.verdict(base, claim)
         # Once a claim has left this clone, someone else may grant it, and only the tip can refuse.
         if self.verdict is None and fetched and not self.claim_was_sent:
             self.verdict = self.would_be_refused()
         return self.verdict is None and self.store.clock() <= claim.deadline
 
     def _queue(self) -> dict[str, Bundle]:
-        queued = self.store.queued()
-        if self._bundles[0] is not queued:
-            self._bundles = queued, bundle(self.store.objects, queued)
-        return self._bundles[1]
+        if (queued := self.store.queued()) is not self._queued:
+            self._queued, self._bundles = queued, bundle(self.store.objects, queued)
+        return self._bundles

@@ -129,13 +129,14 @@ class Replica:
 
         With `parked`, land other members' parked mail too.
         """
-        store = self.store
-        upkeep = await self.call(lambda: leases.upkeep_is_due(store))
+        upkeep, backlog = await self.call(
+            lambda: (leases.upkeep_is_due(self.store), self.has_remote() and self._has_backlog())
+        )
         if not self.has_remote():
             if upkeep:
                 await self.commit(lambda _: None)
             return None
-        if not (upkeep or parked or await self.call(self._has_backlog)):
+        if not (upkeep or parked or backlog):
             return None
         return (await self._reach(Goal(queued=True, parked=parked, upkeep=upkeep), timeout))[0]
 

@@ -54,8 +54,8 @@ class Steps:
 
         def look() -> tuple[Load, Attempt]:
             self.upstream = self._store.upstream() or self.upstream
-            contact = self.remote.contact(self.upstream)
-            load = self.outbox.load(contact, state.most if state else None, fetched=self._fetched)
+            contact, most = self.remote.contact(self.upstream), state.most if state else None
+            load = self.outbox.next_load(contact, most, fetched=self._fetched)
             signed = load.due and asks_for_signing(self._store)
             self.pusher.style = "signed" if signed else self.declines.style or contact.commit_style
             large = load.size > LARGE and self._may_park
