@@ -39,7 +39,11 @@ def test_the_version_is_the_distributions():
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
     [
-        (["list", "--offline"], {"trio", "tenacity", "structlog", "rich", "jinja2"}),
+        (
+            ["list", "--offline"],
+            {"trio", "tenacity", "structlog", "rich", "jinja2"}
+            | {f"pibmo_relay.mailbox.{name}" for name in ("status", "results", "workload")},
+        ),
         (
             ["send", "--to", "lead", "--subject", "s", "--body", "b"],
             {"structlog", "rich", "jinja2"},

@@ -9,10 +9,7 @@ from collections.abc import Iterator
 
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.text import decode_file
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pibmo_relay.model.identity import Caller
+lazy from pibmo_relay.model.identity import Caller
 
 CONFIG_ENV = os.path.join(".relay", "config.env")
 ROLE_FILE = os.path.join(".relay", "role")
@@ -59,15 +56,11 @@ def configured_store(config: str) -> str:
 
 def find_caller(role: str | None = None) -> Caller:
     """All that says which member this process is. Given a `role`, it looks at nothing else."""
-    from pibmo_relay.model.identity import Caller
-
     return Caller(role) if role is not None else caller_at(current_folder(), dict(os.environ))
 
 
 def caller_at(folder: str | None, environ: dict[str, str]) -> Caller:
     """A process in `folder` that names no role."""
-    from pibmo_relay.model.identity import Caller
-
     root = product_root(folder)
     outside = list(_upwards(root))[1:] if root and _stands_alone(root) else []
     roles = (recorded_role(above) for above in _upwards(folder) if above not in outside)

@@ -170,3 +170,12 @@ def test_status_follows_a_request_to_its_answer_and_keeps_archiving_private(team
     team.analyst.do("reply", asked, body="Yes.")
     assert states() == ["answered", "read"]
     assert team.lead.cli("status", "--json").json["unanswered"] == []
+
+
+def test_no_root_certificates_are_needed_and_git_gets_the_users_own(team, tmp_path):
+    lead, seen = team.lead, tmp_path / "seen"
+    none = {"SSL_CERT_FILE": "/no/file", "SSL_CERT_DIR": "/no/folder"}
+    team.hook("pre-receive", f'echo "$SSL_CERT_FILE $SSL_CERT_DIR" >"{seen}"')
+    lead.cli("send", "--to", "lead", "--subject", "Plain", "--body", "b", env=none)
+    assert seen.read_text() == "/no/file /no/folder\n"
+    assert "Plain" in lead.cli("hook", "tool", env=none).stdout

@@ -12,19 +12,20 @@ from pathlib import Path
 from pibmo_relay.app.notices import Notifier, recording
 from pibmo_relay.locate import checkout_root, current_folder, find_store
 from pibmo_relay.mailbox import addressed
-from pibmo_relay.mailbox import status as tracking
-from pibmo_relay.mailbox.paging import Page
-from pibmo_relay.mailbox.results import Flushed, Sent, Written
-from pibmo_relay.mailbox.status import Status, Tracked, track
 from pibmo_relay.mailbox.views import DEFAULT_LIMIT, FOLDERS, Listing, Mailbox, Who, open_mailbox
 from pibmo_relay.store.adopt import open_store
 from pibmo_relay.store.clone import Notify, Store
 from pibmo_relay.store.failures import explained
-from pibmo_relay.store.held_back import held_back
 from pibmo_relay.store.index import Progress, no_progress
-from pibmo_relay.store.local_ref import local_commit
 from pibmo_relay.store.locks import FileLock
 from pibmo_relay.store.queries import Filters
+lazy from pibmo_relay.mailbox import status as tracking
+lazy from pibmo_relay.mailbox.paging import Page
+lazy from pibmo_relay.mailbox.results import Flushed, Sent, Written
+lazy from pibmo_relay.mailbox.status import Status, Tracked, track
+lazy from pibmo_relay.sites.tasks import find_tasks
+lazy from pibmo_relay.store.held_back import held_back
+lazy from pibmo_relay.store.local_ref import local_commit
 
 __all__ = [
     "DEFAULT_LIMIT",
@@ -47,7 +48,7 @@ __all__ = [
     "view_offline",
 ]
 
-Location = str | os.PathLike[str] | None
+type Location = str | os.PathLike[str] | None
 
 
 def has_remote(store: Location) -> bool:
@@ -86,8 +87,6 @@ def status(mailbox: Mailbox) -> Status:
     """Where this member's mail stands, with the task files of this machine's vaults."""
     store, tasks = mailbox.store, []
     if store.snapshot().roster.sites:
-        from pibmo_relay.sites.tasks import find_tasks
-
         tasks = find_tasks(store)
     return tracking.status(mailbox, tasks, held_back(store))
 

@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING
 
-from pibmo_relay.mailbox.status import receipts, status
 from pibmo_relay.mailbox.views import Mailbox
-from pibmo_relay.mailbox.workload import last_active
 from pibmo_relay.store.held_back import held_back
-
-if TYPE_CHECKING:
-    from pibmo_relay.report.briefing import Briefing
+lazy from pibmo_relay.mailbox.status import receipts, status
+lazy from pibmo_relay.mailbox.workload import last_active
+lazy from pibmo_relay.report.briefing import Briefing, CloneView, gather
+lazy from pibmo_relay.report.page import render
 
 
 @dataclass(frozen=True)
@@ -23,16 +21,12 @@ class BriefingPage:
 
 def briefing_page(mailbox: Mailbox, since: datetime | None = None) -> BriefingPage:
     """The page as of now, with times in this machine's zone."""
-    from pibmo_relay.report.page import render
-
     found = briefing(mailbox, since, mailbox.store.clock().astimezone())
     return BriefingPage(render(found), found.open_total)
 
 
 def briefing(mailbox: Mailbox, since: datetime | None, now: datetime) -> Briefing:
     """What the page is to show."""
-    from pibmo_relay.report.briefing import CloneView, gather
-
     state = status(mailbox)
     clone = CloneView(
         upstream=state.upstream,

@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pibmo_relay.mailbox.views import Mailbox
 from pibmo_relay.model.errors import RelayError
@@ -11,16 +10,12 @@ from pibmo_relay.model.site_results import LaneState, Quarantined, SiteRoute
 from pibmo_relay.sites.lane.extra import require_extra
 from pibmo_relay.sites.quarantine import Quarantine
 from pibmo_relay.sites.settings import Settings, find_site
-
-if TYPE_CHECKING:
-    from pibmo_relay.sites.lane.keys import Keystore as Keystore
+lazy from pibmo_relay.sites.lane.keys import Keystore
 
 
 def open_keystore(folder: str | os.PathLike[str] | None = None) -> Keystore:
     """The keys for lanes, by default in `~/.sg-send`. Raises RelayError without the extra."""
     require_extra()
-    from pibmo_relay.sites.lane.keys import Keystore
-
     return Keystore(Path(folder or "~/.sg-send").expanduser().resolve())
 
 

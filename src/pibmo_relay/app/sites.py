@@ -1,24 +1,33 @@
-"""Managing sites and lanes. Every write imports this file, so each method imports what it uses."""
+"""Managing sites and lanes."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pibmo_relay.app.core import use_case
 from pibmo_relay.app.writing import Writing
 from pibmo_relay.mailbox.results import Written
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.roster import Roster
+lazy from pibmo_relay.app import site_views
+lazy from pibmo_relay.model.site_results import LaneState, OpenedLane, Quarantined, SiteRoute
+lazy from pibmo_relay.sites import joining, routes
+lazy from pibmo_relay.sites.exchange import Exchange
+lazy from pibmo_relay.sites.lane import opening
+lazy from pibmo_relay.sites.lane.extra import require_extra
+lazy from pibmo_relay.sites.settings import (
+    LaneRoute,
+    Route,
+    Settings,
+    check_url,
+    check_variable,
+    check_vault_id,
+    find_site,
+)
 
-if TYPE_CHECKING:
-    from pibmo_relay.model.site_results import LaneState, OpenedLane, Quarantined, SiteRoute
-    from pibmo_relay.sites.exchange import Exchange
-    from pibmo_relay.sites.settings import Route
-
-Addresses = str | Sequence[str]
-StrPath = str | os.PathLike[str]
+type Addresses = str | Sequence[str]
+type StrPath = str | os.PathLike[str]
 
 
 class Sites(Writing):
@@ -39,8 +48,6 @@ class Sites(Writing):
         brief: str | None = None,
     ) -> Written:
         """Add names to a site. Given `vault`, an sgit clone's folder, join it and check in."""
-        from pibmo_relay.sites import joining, routes
-
         replica = self.replica
         if vault is None:
             if brief is not None:
@@ -69,20 +76,17 @@ class Sites(Writing):
         keystore: StrPath | None = None,
     ) -> Written:
         """Reach a site through a lane. The variable `token_env` must hold its token at a flush."""
-        from pibmo_relay.app.site_views import open_keystore
-        from pibmo_relay.sites import joining, settings
-
-        keys = open_keystore(keystore)
-        route = settings.LaneRoute(
+        keys = site_views.open_keystore(keystore)
+        route = LaneRoute(
             sender="",  # It may be in the roster already, so `_add_names` fills it in.
-            url=settings.check_url(url),
-            vault_id=settings.check_vault_id(vault_id),
-            token_variable=settings.check_variable(token_env),
+            url=check_url(url),
+            vault_id=check_vault_id(vault_id),
+            token_variable=check_variable(token_env),
             door=keys.find(door).as_json(),
             keystore=str(keys.root),
             key=keys.pair(key).fingerprint,
         )
-        joining.existing_route(self.replica.store, name, settings.LaneRoute)
+        joining.existing_route(self.replica.store, name, LaneRoute)
         return await self._add_names(name, addresses, peers, route)
 
     @use_case
@@ -93,9 +97,6 @@ class Sites(Writing):
 
         Returns None if the roster stays as it is. Refuses to strand unsent mail or an open lane.
         """
-        from pibmo_relay.sites import joining
-        from pibmo_relay.sites.settings import Settings
-
         if peers and everywhere:
             raise RelayError("bad_site", "Remove some peers or the whole site, not both.")
         settings, written = Settings(self.replica.store.state_dir), None
@@ -131,16 +132,11 @@ class Sites(Writing):
         A vault's first lane needs the anchors of other programs' lanes to `keep`, or else
         `only_postmaster`, which says that there are none.
         """
-        from pibmo_relay.app.site_views import open_keystore
-        from pibmo_relay.model.site_results import OpenedLane
-        from pibmo_relay.sites.lane.extra import require_extra
-
         require_extra()
-        from pibmo_relay.sites.lane import opening
-
         exchange = await self._exchange(name)
         route = exchange.settings.require_vault(name)
-        keys = open_keystore(keystore or (route.postmaster.keystore if route.postmaster else None))
+        keystore = keystore or (route.postmaster.keystore if route.postmaster else None)
+        keys = site_views.open_keystore(keystore)
         postmaster = opening.settle(route, keys, url=url, key=key, enum_variable=enum_key_env)
         lane, token = opening.new_lane(exchange.site, sender, keys.find(bundle), to, token_env)
         vault_id = await opening.open_lane(exchange, postmaster, lane, keep, only_postmaster)
@@ -149,44 +145,29 @@ class Sites(Writing):
     @use_case
     async def revoke_lanes(self, name: str, which: str) -> list[LaneState]:
         """Close every lane of the sender `which`, or the one whose anchor starts with it."""
-        from pibmo_relay.sites.lane.extra import require_extra
-
         require_extra()
-        from pibmo_relay.sites.lane import opening
-
         closed = await opening.revoke_lanes(await self._exchange(name), which)
         return [lane.summary for lane in closed]
 
     async def sites(self, *, offline: bool = False) -> list[SiteRoute]:
         """Each site, with this machine's route to it."""
-        from pibmo_relay.app.site_views import sites
-
-        return await self.view(sites, offline=offline)
+        return await self.view(site_views.sites, offline=offline)
 
     async def lanes(self, name: str) -> list[LaneState]:
         """The lanes that this machine has opened into a vault."""
-        from pibmo_relay.app.site_views import lanes
-
-        return await self.view(lambda m: lanes(m, name), offline=True)
+        return await self.view(lambda m: site_views.lanes(m, name), offline=True)
 
     async def quarantine(self, name: str, *, clear: bool = False) -> list[Quarantined]:
         """What came to this machine from a site and was refused. `clear` then deletes it."""
-        from pibmo_relay.app.site_views import quarantine
-
-        return await self.view(lambda m: quarantine(m, name, clear=clear), offline=True)
+        return await self.view(lambda m: site_views.quarantine(m, name, clear=clear), offline=True)
 
     async def original(self, message_id: str, *, offline: bool = False) -> bytes:
         """The `.eml` of a message that shows only part of it. Raises RelayError for any other."""
-        from pibmo_relay.app.site_views import original
-
-        return await self.view(lambda m: original(m, message_id), offline=offline)
+        return await self.view(lambda m: site_views.original(m, message_id), offline=offline)
 
     async def _add_names(
         self, name: str, addresses: Mapping[str, str] | None, peers: Addresses, route: Route | None
     ) -> Written:
-        from pibmo_relay.sites import joining
-        from pibmo_relay.sites.settings import LaneRoute, Settings
-
         settings, before = Settings(self.replica.store.state_dir), await self._roster()
         if route is None and name not in before.sites:
             raise RelayError("no_route", "A new site needs --vault DIR, or else `lane add`.")
@@ -203,7 +184,4 @@ class Sites(Writing):
         return await self.view(lambda m: m.store.snapshot().roster, offline=offline)
 
     async def _exchange(self, name: str) -> Exchange:
-        from pibmo_relay.sites.exchange import Exchange
-        from pibmo_relay.sites.settings import find_site
-
         return Exchange.begin(self.replica, find_site(await self._roster(offline=True), name))

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from pibmo_relay.app.paths import repo_path
-from pibmo_relay.mailbox import workload
-from pibmo_relay.mailbox.claims import reserved_by_others
-from pibmo_relay.mailbox.reminder import REMINDER_LINES, reminder
 from pibmo_relay.mailbox.views import Mailbox, Who
-from pibmo_relay.mailbox.workload import Awaited, Holding, TeamStatus, Workload
 from pibmo_relay.model.leases import Lease
 from pibmo_relay.model.message import format_date
 from pibmo_relay.model.results import Noted
+lazy from pibmo_relay.app.paths import repo_path
+lazy from pibmo_relay.mailbox import workload
+lazy from pibmo_relay.mailbox.claims import reserved_by_others
+lazy from pibmo_relay.mailbox.reminder import REMINDER_LINES, reminder
+lazy from pibmo_relay.mailbox.workload import Awaited, Holding, TeamStatus, Workload
 
 __all__ = [
     "Awaited",

@@ -1,31 +1,25 @@
-"""The two programs. Nothing is imported until it is known which command runs."""
+"""The two programs. A hook bypasses typer, which would take most of its time."""
 
 import gc
 import os
 import sys
+lazy from typing import NoReturn
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import NoReturn
+lazy from pibmo_relay.cli import app
+lazy from pibmo_relay.hooks import entry
 
 
 def main() -> NoReturn:
     """`pibmo-relay`."""
     _start()
     if sys.argv[1:2] == ["hook"] and "--help" not in sys.argv:
-        from pibmo_relay.hooks import entry
-
         _leave(entry.main(sys.argv[2:]))
-    from pibmo_relay.cli import app
-
     _leave(app.run(app.relay_command(), "pibmo-relay", sys.argv[1:]))
 
 
 def install_main() -> NoReturn:
     """`pibmo-relay-install`."""
     _start()
-    from pibmo_relay.cli import app
-
     _leave(app.run(app.install_command(), "pibmo-relay-install", sys.argv[1:]))
 
 

@@ -11,6 +11,7 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from pibmo_relay import __version__
 from pibmo_relay.app.notices import recording
+from pibmo_relay.app.startup import load_without_certificates
 from pibmo_relay.cli.session import Interrupted, Session
 from pibmo_relay.model.errors import NoVerdictError, RelayError, TimedOutError, UnavailableError
 
@@ -164,6 +165,7 @@ class _LazyCommands(Mapping[str, Command]):
 
 @cache
 def _load(name: str, source: str, without: tuple[str, ...] = ()) -> Command:
+    load_without_certificates()
     module, _, attribute = source.partition(":")
     found = getattr(import_module(f"{__package__}.{module}"), attribute)
     app = _typer()

@@ -12,6 +12,7 @@ import typer
 from pibmo_relay.cli.session import current, run_until_signalled
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.text import count, inert
+lazy from pibmo_relay.app.demo import ROLES, check, converse, drain, set_up
 
 
 def demo(
@@ -25,8 +26,6 @@ def demo(
     ] = 5,
 ) -> None:
     """Watch a scratch team mail itself at once and lose nothing."""
-    from pibmo_relay.app.demo import ROLES, check, converse, drain, set_up
-
     session = current(ctx)
     root = folder.absolute() if folder else Path(tempfile.mkdtemp(prefix="pibmo-relay-demo-"))
     if root.exists() and (not root.is_dir() or any(root.iterdir())):

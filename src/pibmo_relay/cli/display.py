@@ -3,16 +3,14 @@
 import os
 from collections.abc import Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
 
 from pibmo_relay.model.message import Header, Message
 from pibmo_relay.model.requests import is_task
 from pibmo_relay.model.text import byte_size, count, inert, inert_block
-
-if TYPE_CHECKING:
-    from pibmo_relay.app.offline import Listing, Page
+lazy from pibmo_relay.app.offline import Listing, Page
 
 # A body of this many bytes has its size shown in lists.
 _LARGE = 8000

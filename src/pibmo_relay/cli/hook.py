@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from pibmo_relay.cli.session import current
+lazy from pibmo_relay.hooks.entry import run
 
 
 def hook(
@@ -16,7 +17,5 @@ def hook(
     codex: Annotated[bool, typer.Option("--codex", help="For idle: wake Codex.")] = False,
 ) -> None:
     """Tell an agent about its mail, as a hook of its host."""
-    from pibmo_relay.hooks.entry import run
-
     session = current(ctx)
     raise typer.Exit(run(event, session.store, session.role, "codex" if codex else None))

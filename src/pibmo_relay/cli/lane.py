@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -11,9 +11,7 @@ from pibmo_relay.cli.options import PushTimeout
 from pibmo_relay.cli.session import current
 from pibmo_relay.cli.site import Peers, SiteName, Speakers, confirm_added, parse_speakers
 from pibmo_relay.model.site_results import LaneState
-
-if TYPE_CHECKING:
-    from pibmo_relay.app.site_views import Keystore
+lazy from pibmo_relay.app import site_views
 
 app = typer.Typer(help="Send and receive encrypted mail through append lanes.")
 
@@ -33,14 +31,14 @@ def keygen(
     keystore: KeystoreFolder = None,
 ) -> None:
     """Make a key pair. Its private keys are encrypted with SG_SEND_PASSPHRASE."""
-    bundle = _keystore(keystore).generate(label)
+    bundle = site_views.open_keystore(keystore).generate(label)
     current(ctx).result(_key_json(bundle.as_json()), bundle.fingerprint)
 
 
 @app.command()
 def keys(ctx: typer.Context, keystore: KeystoreFolder = None) -> None:
     """List your key pairs and your contacts."""
-    folder = _keystore(keystore)
+    folder = site_views.open_keystore(keystore)
     found = {"pair": folder.pairs(), "contact": folder.contacts()}
     rows = [[kind, one.fingerprint, one.label] for kind in found for one in found[kind]]
     current(ctx).result(
@@ -56,7 +54,7 @@ def export(
     keystore: KeystoreFolder = None,
 ) -> None:
     """Print a pair's public bundle, for the other end."""
-    bundle = _keystore(keystore).pair(key).as_json()
+    bundle = site_views.open_keystore(keystore).pair(key).as_json()
     current(ctx).result(bundle, json.dumps(bundle, indent=2))
 
 
@@ -67,7 +65,7 @@ def import_(
     keystore: KeystoreFolder = None,
 ) -> None:
     """Keep a public bundle as a contact."""
-    bundle = _keystore(keystore).add_contact(file)
+    bundle = site_views.open_keystore(keystore).add_contact(file)
     current(ctx).result(_key_json(bundle.as_json()), bundle.fingerprint)
 
 
@@ -184,18 +182,10 @@ def revoke(
 @app.command("list")
 def list_(ctx: typer.Context, name: VaultSite) -> None:
     """List the lanes that this machine has opened into a vault."""
-    from pibmo_relay.app import site_views
-
     session = current(ctx)
     lanes = session.look(lambda mailbox: site_views.lanes(mailbox, name), True)
     text = _lane_lines(lanes) or "No lanes. Open one with `lane open`."
     session.result({"lanes": [lane._asdict() for lane in lanes]}, text)
-
-
-def _keystore(folder: Path | None) -> Keystore:
-    from pibmo_relay.app.site_views import open_keystore
-
-    return open_keystore(folder)
 
 
 def _key_json(bundle: dict[str, Any]) -> dict[str, Any]:

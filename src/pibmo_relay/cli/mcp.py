@@ -2,12 +2,15 @@
 
 from pathlib import Path
 from typing import Annotated
+lazy from importlib.util import find_spec
 
 import typer
+lazy import trio
 
 from pibmo_relay.app.offline import Mailbox
 from pibmo_relay.cli.session import current
 from pibmo_relay.model.errors import MAYBE_STALE, RelayError, install_advice
+lazy from pibmo_relay.mcp.server import serve
 
 
 def mcp(
@@ -15,8 +18,6 @@ def mcp(
     check: Annotated[bool, typer.Option("--check", help="Only see that it could start.")] = False,
 ) -> None:
     """Serve this member's mail to an agent, over MCP on stdio."""
-    from importlib.util import find_spec
-
     if find_spec("mcp") is None:
         raise RelayError("missing_extra", f"The MCP server needs an extra: {install_advice('mcp')}")
 
@@ -30,10 +31,6 @@ def mcp(
         if check or error.code not in MAYBE_STALE:
             raise
         store, role = current(ctx).look(settle, offline=False)
-
-    import trio
-
-    from pibmo_relay.mcp.server import serve
 
     if not check:
         trio.run(serve, store, role)

@@ -1,15 +1,13 @@
 """The `member` commands."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from pibmo_relay.cli import outcomes
 from pibmo_relay.cli.options import PushTimeout, Queue
 from pibmo_relay.cli.session import Session, current
-
-if TYPE_CHECKING:
-    from pibmo_relay.app.members import MemberWritten
+lazy from pibmo_relay.app.members import MemberWritten
 
 app = typer.Typer(help="Add or retire one member of the team.")
 

@@ -4,11 +4,11 @@ import os
 
 import typer
 
-from pibmo_relay.app.offline import Written
 from pibmo_relay.cli import display
 from pibmo_relay.cli.session import Session
 from pibmo_relay.model.message import Message
 from pibmo_relay.model.text import inert_block
+lazy from pibmo_relay.app.offline import Written
 
 
 def written(session: Session, outcome: Written, text: str) -> None:

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from pibmo_relay.app.offline import DEFAULT_LIMIT, FOLDERS, Filters, Page
+from pibmo_relay.app.offline import DEFAULT_LIMIT, FOLDERS
 from pibmo_relay.cli import display
 from pibmo_relay.cli.options import (
     Limit,
@@ -21,10 +21,11 @@ from pibmo_relay.cli.options import (
     WaitTimeout,
     moment,
 )
-from pibmo_relay.cli.outcomes import note_escapes, show_message, written
 from pibmo_relay.cli.session import Session, current
 from pibmo_relay.model.message import DEFAULT_WAIT, Message
 from pibmo_relay.model.text import count, inert, inert_block
+lazy from pibmo_relay.app.offline import Filters, Page
+lazy from pibmo_relay.cli.outcomes import note_escapes, show_message, written
 
 _FOLDER = typer.Option(metavar="NAME", help=", ".join(FOLDERS), autocompletion=lambda: FOLDERS)
 

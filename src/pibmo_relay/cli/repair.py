@@ -1,7 +1,7 @@
 """doctor, upgrade and purge."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -10,9 +10,7 @@ from pibmo_relay.cli.options import MessageId, Offline, PushTimeout, Queue
 from pibmo_relay.cli.outcomes import written
 from pibmo_relay.cli.session import current
 from pibmo_relay.model.text import count, inert
-
-if TYPE_CHECKING:
-    from pibmo_relay.app.doctor import Diagnosis
+lazy from pibmo_relay.app.doctor import Diagnosis
 
 _SHOWN_PER_CHECK = 10
 

@@ -10,6 +10,7 @@ from pibmo_relay.cli.options import Offline, moment
 from pibmo_relay.cli.session import current
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.text import count, inert
+lazy from pibmo_relay.app.report import briefing_page
 
 
 def report(
@@ -30,8 +31,6 @@ def report(
     It is one file under 5 MB, with at most 1,000 messages: the oldest open requests first, then
     the newest threads. It says what it left out. This needs no role, and marks nothing.
     """
-    from pibmo_relay.app.report import briefing_page
-
     session = current(ctx)
     if out == "-" and session.json:
         ctx.fail("--json and --out - would both write to stdout.")

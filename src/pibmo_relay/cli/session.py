@@ -6,17 +6,16 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
 
 import typer
+lazy import structlog
+lazy import trio
 
 from pibmo_relay.app.notices import Call, log_to
 from pibmo_relay.model.errors import DamagedError, RelayError
 from pibmo_relay.model.text import inert
-
-if TYPE_CHECKING:
-    from pibmo_relay.app.offline import Mailbox
-    from pibmo_relay.app.relay import Relay
+lazy from pibmo_relay.app.offline import Mailbox, has_remote, view_offline
+lazy from pibmo_relay.app.relay import Policy, Relay, open_relay
 
 
 class Interrupted(Exception):
@@ -56,7 +55,6 @@ class Session:
 
     def run[T](self, work: Callable[[Relay], Awaitable[T]], timeout: float | None = None) -> T:
         """Open the relay and run `work` on it. `timeout` bounds each delivery, in seconds."""
-        from pibmo_relay.app.relay import Policy, open_relay
 
         async def opened() -> T:
             async with open_relay(
@@ -73,8 +71,6 @@ class Session:
 
     def look[T](self, see: Callable[[Mailbox], T], offline: bool) -> T:
         """`Relay.view`, without loading an event loop when there is nothing to fetch."""
-        from pibmo_relay.app.offline import has_remote, view_offline
-
         if offline or not has_remote(self.store):
             # Damage is mended on the other path, which can fetch.
             with suppress(DamagedError):
@@ -132,8 +128,6 @@ def current(ctx: typer.Context) -> Session:
 
 def run_until_signalled[T](work: Callable[[], Awaitable[T]]) -> T:
     """Run `work` under trio. A signal cancels it and raises Interrupted; a second one kills."""
-    import trio
-
     caught: list[int] = []
 
     async def guarded() -> T:
@@ -159,8 +153,6 @@ def run_until_signalled[T](work: Callable[[], Awaitable[T]]) -> T:
 
 
 def _start_logging(form: str) -> None:
-    import structlog
-
     colors = os.isatty(2) and not os.environ.get("NO_COLOR")
     renderer: structlog.typing.Processor = (
         structlog.processors.JSONRenderer()

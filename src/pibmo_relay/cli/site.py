@@ -1,7 +1,7 @@
 """The `site` commands: routes to other sites, and what came over them."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -10,9 +10,8 @@ from pibmo_relay.cli.options import MessageId, Offline, PushTimeout
 from pibmo_relay.cli.session import Session, current
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.text import count, inert
-
-if TYPE_CHECKING:
-    from pibmo_relay.app.offline import Written
+lazy from pibmo_relay.app import site_views
+lazy from pibmo_relay.app.offline import Written
 
 app = typer.Typer(help="Exchange mail with other sites through a vault.")
 
@@ -78,8 +77,6 @@ def confirm_added(session: Session, name: str, written: Written) -> None:
 @app.command("list")
 def list_(ctx: typer.Context, offline: Offline = False) -> None:
     """Show each site, its peers, and the route from here."""
-    from pibmo_relay.app import site_views
-
     session = current(ctx)
     found = session.look(site_views.sites, offline)
     lines = []
@@ -124,8 +121,6 @@ def quarantine(
     clear: Annotated[bool, typer.Option("--clear", help="Delete what is listed.")] = False,
 ) -> None:
     """List what came here from a site and was refused, and why."""
-    from pibmo_relay.app import site_views
-
     session = current(ctx)
     items = session.look(lambda mailbox: site_views.quarantine(mailbox, name, clear=clear), True)
     lines = [
@@ -147,8 +142,6 @@ def original(
     offline: Offline = False,
 ) -> None:
     """Save the .eml of a message that `read` shows only in part."""
-    from pibmo_relay.app import site_views
-
     session = current(ctx)
     data = session.look(lambda mailbox: site_views.original(mailbox, message_id), offline)
     try:

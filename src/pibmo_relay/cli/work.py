@@ -1,10 +1,11 @@
 """take, reserve, release, renew, cancel and watch."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import json
 
 import typer
+lazy import trio
 
-from pibmo_relay.app.work_views import Leases, reserved
 from pibmo_relay.cli import display
 from pibmo_relay.cli.options import Offline, PushTimeout, Queue, seconds
 from pibmo_relay.cli.outcomes import note_escapes, written
@@ -12,11 +13,10 @@ from pibmo_relay.cli.session import Interrupted, current
 from pibmo_relay.model.errors import RelayError, UnavailableError
 from pibmo_relay.model.leases import held_error
 from pibmo_relay.model.text import inert
-
-if TYPE_CHECKING:
-    from pibmo_relay.app.leases import Taken
-    from pibmo_relay.app.relay import Relay
-    from pibmo_relay.app.team import Event
+lazy from pibmo_relay.app.leases import Taken
+lazy from pibmo_relay.app.relay import Relay
+lazy from pibmo_relay.app.team import Event
+lazy from pibmo_relay.app.work_views import Leases, reserved
 
 For = Annotated[
     str, typer.Option("--for", metavar="TIME", help="The lease's length, from 1s to 24h.")
@@ -144,10 +144,6 @@ def watch(
     ] = None,
 ) -> None:
     """Print the team's events as they come, one line each. Needs no role."""
-    import json
-
-    import trio
-
     session = current(ctx)
 
     async def follow(relay: Relay) -> None:

@@ -1,11 +1,10 @@
 """send, broadcast, reply and ask."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from pibmo_relay.app.offline import Sent
 from pibmo_relay.cli import display
 from pibmo_relay.cli.options import MessageId, PushTimeout, Queue, WaitTimeout, opened, seconds
 from pibmo_relay.cli.outcomes import show_message, written
@@ -13,9 +12,9 @@ from pibmo_relay.cli.session import Session, current
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.message import BODILESS, DEFAULT_WAIT, MAX_BODY, PRIORITIES, TYPES
 from pibmo_relay.model.text import count, decode_file, inert
-
-if TYPE_CHECKING:
-    from pibmo_relay.app.relay import Content
+lazy from pibmo_relay.app.offline import Sent
+lazy from pibmo_relay.app.relay import Content
+lazy from pibmo_relay.model.batch import read_batch
 
 _TO = typer.Option(metavar="ROLE", help="A recipient, or @GROUP. Repeat it, or use commas.")
 _SUBJECT = typer.Option(metavar="TEXT", help="One line, of 998 characters at most.")
@@ -218,8 +217,6 @@ def _say_waiting(session: Session, timeout: float, sent: Sent) -> None:
 def _send_batch(
     session: Session, name: str, allow_secret: bool, queue: bool, timeout: float | None
 ) -> None:
-    from pibmo_relay.model.batch import read_batch
-
     with opened(name) as file:
         drafts = read_batch(file, allow_secret=allow_secret)
     sent = session.run(lambda relay: relay.send_batch(drafts, queue=queue), timeout)

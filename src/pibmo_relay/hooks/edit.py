@@ -10,9 +10,11 @@ import time
 
 from pibmo_relay.app.paths import repo_path
 from pibmo_relay.app.polling import local_commit
+from pibmo_relay.app.startup import load_without_certificates
 from pibmo_relay.hooks.state import AgentSession
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.paths import overlap
+lazy from pibmo_relay.app.reservations import copy_reservations
 
 # Codex names its files inside the patch. The other hosts have a field for the path.
 _PATCHED = r"(?m)^[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+?)[ \t\r]*$"
@@ -62,8 +64,7 @@ def _reservations(session: AgentSession, role: str | None) -> list[tuple[float, 
     except OSError, ValueError, TypeError:
         pass
 
-    from pibmo_relay.app.reservations import copy_reservations
-
+    load_without_certificates()
     if os.path.isdir(session.folder):
         os.chdir(session.folder)
     return copy_reservations(session.store, role, copy)

@@ -1,7 +1,7 @@
 """`pibmo-relay hook`: one event in, at most one answer out, and no failure whatever happens.
 
-This runs after every tool call. While nothing has changed it loads no more than this module,
-`state`, `app.polling` and `app.renewal`, which keep to the cheapest parts of the standard library.
+This runs after every tool call. While nothing has changed it loads none of the lazy
+imports, and the others keep to the cheapest parts of the standard library.
 """
 
 import json
@@ -12,9 +12,15 @@ import sys
 
 from pibmo_relay.app import polling
 from pibmo_relay.app.renewal import keep_leases
+from pibmo_relay.app.startup import load_without_certificates
 from pibmo_relay.hooks.state import AgentSession
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.text import inert
+lazy from pibmo_relay.app.offline import has_remote
+lazy from pibmo_relay.hooks import news
+lazy from pibmo_relay.hooks.codex import wake
+lazy from pibmo_relay.hooks.edit import refusal
+lazy from pibmo_relay.hooks.idle import watch
 
 # What Claude Code and Codex call each event, and what Gemini CLI does.
 EVENTS = {
@@ -80,8 +86,6 @@ def run(
             signal.alarm(0)
             return _wake(session, role, payload, host)
         if event == "edit":
-            from pibmo_relay.hooks.edit import refusal
-
             _print(refusal(payload, session, folder, role))
             return 0
         # A subagent would use up the announcement, and its parent would never hear of the mail.
@@ -120,13 +124,10 @@ def _wake(
     # Without its terminal interface, as under `claude -p`, Claude Code waits for this hook to end.
     if host != "codex" and os.environ.get("CLAUDE_CODE_ENTRYPOINT", "cli") != "cli":
         return 0
-    from pibmo_relay.hooks.idle import watch
-
+    load_without_certificates()
     if not (text := watch(session, role)):
         return 0
     if host == "codex":
-        from pibmo_relay.hooks.codex import wake
-
         wake(str(payload["session_id"]), text)
         return 0
     print(text, file=sys.stderr)
@@ -154,9 +155,7 @@ def _check(
         if not _has_news(session):
             return
 
-    from pibmo_relay.app.offline import has_remote
-    from pibmo_relay.hooks import news
-
+    load_without_certificates()
     with news.locked(session, wait=event != "tool") as ours:
         if not ours:
             return

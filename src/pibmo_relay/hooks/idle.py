@@ -5,9 +5,12 @@ import select
 from functools import partial
 from pathlib import Path
 
+lazy import trio
+
 from pibmo_relay.app import polling
 from pibmo_relay.hooks import news
 from pibmo_relay.hooks.state import AgentSession
+lazy from pibmo_relay.app.waiting import watching_store
 
 # Just inside the timeout that the installer registers.
 _LONGEST = 4 * 3600 - 60
@@ -24,10 +27,6 @@ def watch(session: AgentSession, role: str | None) -> str:
         Path(session.watch_path).write_text(mine)
     host = select.poll()
     host.register(2, select.POLLERR | select.POLLHUP)
-
-    import trio
-
-    from pibmo_relay.app.waiting import watching_store
 
     async def until_mail() -> str:
         seen = None

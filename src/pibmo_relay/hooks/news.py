@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from pibmo_relay.app import polling
 from pibmo_relay.app.offline import Mailbox, state_lock, view_offline
-from pibmo_relay.app.work_views import open_work
 from pibmo_relay.hooks.state import AgentSession
 from pibmo_relay.model.banner import BANNER_LINES, banner
 from pibmo_relay.model.errors import MAYBE_STALE, RelayError
 from pibmo_relay.model.text import count
+lazy from pibmo_relay.app.work_views import open_work
 
 _FORGET_AFTER = 30 * 86400
 

@@ -13,7 +13,7 @@ from pibmo_relay.app.polling import state_path, write_atomically
 class AgentSession:
     """What one agent session has been told.
 
-    `commit` is the local ref as last examined, and `folder` is where the session began, and `role`
+    `commit` is the local ref as last examined, `folder` is where the session began, and `role`
     is the member that it was found to be.
     `announced` and `nudged` are the unread ids shown in a banner and counted at a stop.
     """

@@ -12,7 +12,7 @@ from pibmo_relay.model.message import MAX_SUBJECT, Header, Message
 from pibmo_relay.model.results import Noted
 from pibmo_relay.model.text import inert
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 # Claude Code takes 25,000 tokens, and a token is at least a byte. The rest is for notices.
 BUDGET = 20_000

@@ -6,7 +6,7 @@ from pibmo_relay.model.errors import RelayError, install_advice
 
 
 def require_extra() -> None:
-    """Call this before importing `api`, `keys`, `envelope` or `postmaster`."""
+    """Call this before the first use of `api`, `keys`, `envelope`, `opening` or `postmaster`."""
     if not (find_spec("cryptography") and find_spec("httpx")):
         raise RelayError(
             "missing_extra", f"Lanes need the `sites` extra. Run: {install_advice('sites')}"

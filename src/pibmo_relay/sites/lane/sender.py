@@ -18,6 +18,7 @@ from pibmo_relay.sites.settings import LaneRoute
 from pibmo_relay.sites.vault import folders
 from pibmo_relay.store.locks import FileLock
 from pibmo_relay.sync.locks import holding
+lazy from pibmo_relay.sites.lane import api, envelope, keys
 
 # A kill repeats at most this many letters, and a long queue needs few commits.
 _RECORD_EVERY = 25
@@ -70,8 +71,6 @@ async def _admitted(exchange: Exchange, route: LaneRoute) -> list[Outgoing]:
 
 async def _append(exchange: Exchange, route: LaneRoute, letters: list[Outgoing]) -> None:
     require_extra()
-    from pibmo_relay.sites.lane import api, envelope, keys
-
     token = read_token(route.token_variable)
     recipient = keys.parse_bundle(
         route.door, f"The postmaster's key of {exchange.site.name!r}"

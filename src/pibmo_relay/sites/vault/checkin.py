@@ -20,6 +20,7 @@ from pibmo_relay.sites.vault import folders, notes, plan
 from pibmo_relay.sites.vault.clone import Clone
 from pibmo_relay.sites.vault.workcopy import WorkCopy, open_work_copy
 from pibmo_relay.store.queries import Queries
+lazy from pibmo_relay.sites.lane.postmaster import Collector
 
 _ROUNDS = 5
 
@@ -32,8 +33,6 @@ async def check_in(exchange: Exchange, route: VaultRoute, timeout: float) -> Non
             await _until_pushed(exchange, route, copy, [])
             return
         require_extra()
-        from pibmo_relay.sites.lane.postmaster import Collector
-
         lanes = Collector(exchange, clone, route.postmaster)
         with exchange.attempt("Emptying the lanes", timeout / 2):
             await lanes.collect()
