@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from pibmo_relay.model.json_lines import compact, records
@@ -29,6 +29,7 @@ class BoundPath(NamedTuple):
         return f"{BOUND_FOLDER}/{self.volume:04d}{f'.{self.number}' if self.number else ''}.jsonl"
 
 
+@lru_cache(maxsize=4096)
 def parse_bound_path(path: str) -> BoundPath | None:
     match = re.fullmatch(_PATH, path)
     return BoundPath(int(match[1]), int(match[2] or 0)) if match else None

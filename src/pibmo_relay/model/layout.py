@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 VERSION_FILE = ".relay-version"
@@ -32,7 +33,7 @@ _PATH = re.compile(
     rf"|attachments/(0000|{VOLUME})/({ID})\.(eml|0|[1-9][0-9]?)"
 )
 
-Kind = Literal["message", "original", "attachment", "pointer", "marker", "tombstone"]
+type Kind = Literal["message", "original", "attachment", "pointer", "marker", "tombstone"]
 
 
 class Entry(NamedTuple):
@@ -50,6 +51,7 @@ class Entry(NamedTuple):
     stamp: str = ""
 
     @property
+    @lru_cache(maxsize=4096)  # noqa: B019 - An entry is a value, and holds on to nothing.
     def path(self) -> str:
         """Where it is while it is loose."""
         root = volume_root(self.volume)
@@ -68,6 +70,7 @@ class Entry(NamedTuple):
                 return f"purged/{self.id}"
 
 
+@lru_cache(maxsize=4096)
 def parse_path(path: str) -> Entry | None:
     """What `path` means, or None for a path that readers keep and ignore."""
     match = _PATH.fullmatch(path)

@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from pibmo_relay.model.errors import RelayError
@@ -230,7 +230,7 @@ def decode_headers(texts: Sequence[str]) -> list[Header]:
     return [Header(**parse(text)[0]) for text in texts]
 
 
-def parse_usual_header(text: str) -> tuple[dict[str, Any], int]:
+def parse_usual_header(text: str) -> tuple[Mapping[str, Any], int]:
     """As `parse_header`: several times as quick after a few milliseconds for its pattern."""
     usual = _usual_pattern().match(text)
     if usual is None:
@@ -259,12 +259,18 @@ def _usual_pattern() -> re.Pattern[str]:
     return re.compile(_USUAL)
 
 
-def parse_header(text: str) -> tuple[dict[str, Any], int]:
+def parse_header(text: str) -> tuple[Mapping[str, Any], int]:
     """The fields of a `Header`, and where the body starts. Raises ValueError."""
     frame = _FRAME.match(text)
     if frame is None:
         raise ValueError("it has no header between two '---' lines")
-    block = frame[1].replace("\r\n", "\n")
+    return _parse_fields(frame[1]), frame.end()
+
+
+# One delivery reads a header to queue it, to replay it, to index it and to show it.
+@lru_cache(maxsize=512)
+def _parse_fields(lines: str) -> Mapping[str, Any]:
+    block = lines.replace("\r\n", "\n")
     if "\r" in block or "\0" in block:
         raise ValueError("its header holds a stray carriage return or NUL")
     known: dict[str, str] = {}
@@ -295,22 +301,21 @@ def parse_header(text: str) -> tuple[dict[str, Any], int]:
         raise ValueError("an id in its header is not a uuid")
     if not to or not all(map(_is_address, (sender, *to, *cc))):
         raise ValueError("an address in its header is malformed")
-    fields = {
-        "id": message_id,
-        "sender": sender,
-        "to": to,
-        "cc": cc,
-        "subject": subject,
-        "type": known.get("type", "info"),
-        "priority": known.get("priority", "normal"),
-        "thread": thread,
-        "in_reply_to": parent,
-        "date": date,
-        "headers": tuple(extra),
-        "attachments": attachments,
-        "expects": expects,
-    }
-    return fields, frame.end()
+    return frozendict(
+        id=message_id,
+        sender=sender,
+        to=to,
+        cc=cc,
+        subject=subject,
+        type=known.get("type", "info"),
+        priority=known.get("priority", "normal"),
+        thread=thread,
+        in_reply_to=parent,
+        date=date,
+        headers=tuple(extra),
+        attachments=attachments,
+        expects=expects,
+    )
 
 
 def pointers(header: Header, volume: int) -> Iterator[Entry]:

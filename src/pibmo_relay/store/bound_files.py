@@ -3,9 +3,8 @@
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pygit2
 from pygit2 import Oid
@@ -19,18 +18,20 @@ from pibmo_relay.model.bound import (
     split_lines,
 )
 from pibmo_relay.model.layout import Entry
-
-if TYPE_CHECKING:
-    from pibmo_relay.store.catalogue import Catalogue
+lazy from pibmo_relay.store.catalogue import Catalogue
 
 # A volume with up to this many files is searched without the catalogue.
 _FEW_FILES = 2
+# So many files stay parsed however large they are, and more if all fit in so many bytes.
+_KEPT_FILES = 4
+_KEPT_BYTES = 2 << 20
 
 
 class BoundFile:
     """One file's lines by id. Each is parsed when it is first asked for."""
 
     def __init__(self, data: bytes) -> None:
+        self.size = len(data)
         self.lines = split_lines(data)
         self._entries: dict[tuple[int, str], dict[Entry, bytes]] = {}
 
@@ -50,7 +51,8 @@ class BoundCache:
     def __init__(self, read: Callable[[Oid, int], bytes], git_dir: Path) -> None:
         self._read = read
         self._git_dir = git_dir
-        self.file = lru_cache(maxsize=4)(self._load_file)
+        self._files: dict[Oid, BoundFile] = {}
+        self._bytes = 0
         self._folders: dict[Oid | None, BoundFiles] = {}
 
     def folder(self, tree: pygit2.Tree | None) -> BoundFiles:
@@ -63,16 +65,21 @@ class BoundCache:
 
     @cached_property
     def catalogue(self) -> Catalogue:
-        from pibmo_relay.store.catalogue import Catalogue
-
         path = self._git_dir / "relay" / "bound.sqlite"
         return Catalogue(path, lambda blob: self.file(blob).lines)
 
-    def _load_file(self, blob: Oid) -> BoundFile:
-        try:
-            return BoundFile(self._read(blob, MAX_BOUND_FILE))
-        except ValueError:
-            return BoundFile(b"")
+    def file(self, blob: Oid) -> BoundFile:
+        """One that is over the limit has no lines. Those used last are kept, by their size."""
+        if (found := self._files.pop(blob, None)) is None:
+            try:
+                found = BoundFile(self._read(blob, MAX_BOUND_FILE))
+            except ValueError:
+                found = BoundFile(b"")
+            self._bytes += found.size
+            while self._bytes > _KEPT_BYTES and len(self._files) >= _KEPT_FILES:
+                self._bytes -= self._files.pop(next(iter(self._files))).size
+        self._files[blob] = found
+        return found
 
 
 class BoundFiles:

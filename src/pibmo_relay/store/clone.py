@@ -23,7 +23,7 @@ from pibmo_relay.store.snapshot import Snapshot
 from pibmo_relay.store.transaction import Transaction
 from pibmo_relay.store.upstream import Upstream, find_upstream
 
-Notify = Callable[[str], None]
+type Notify = Callable[[str], None]
 
 LOCK_PATIENCE = 30.0
 
@@ -52,6 +52,7 @@ class Store:
         self.reopen()
         self.git_dir = Path(self.repo.path)
         self.state_dir = self.git_dir / "relay"
+        self._commit_lock = self.state_dir / "commit.lock"
 
     def reopen(self) -> None:
         """Drop libgit2's caches, and its hold on packs that have since been deleted."""
@@ -62,7 +63,7 @@ class Store:
 
     def let_go(self) -> None:
         """Reopen if a repack has deleted a pack since the last call, which we may hold open."""
-        packs = set(os.listdir(self.git_dir / "objects" / "pack"))
+        packs = set(os.listdir(f"{self.git_dir}/objects/pack"))
         if not self._packs or self._packs - packs:
             self.reopen()
         if self._packs - packs:
@@ -102,7 +103,7 @@ class Store:
     @contextmanager
     def commit_lock(self) -> Iterator[None]:
         """Guards `refs/relay/*` and the writing of commits. Never hold it across the network."""
-        with FileLock(self.state_dir / "commit.lock").held(self.patience, self.tick):
+        with FileLock(self._commit_lock).held(self.patience, self.tick):
             yield
             release_packs(self.git_dir)
 
@@ -138,7 +139,7 @@ class Store:
 
     def has_remote(self) -> bool:
         """Safe in any thread, and remembered while the config stands, since every write asks."""
-        config = (self.git_dir / "config").stat()
+        config = os.stat(f"{self.git_dir}/config")
         stamp = (config.st_ino, config.st_mtime_ns)
         if self._remotes[0] != stamp:
             self._remotes = stamp, any(open_repository(self.path).remotes.names())
@@ -163,8 +164,8 @@ class Store:
         """Record on this machine that something happened now. Only hints are kept like this."""
         now = self.clock().timestamp()
         with suppress(OSError):  # The disk may be full, and only its owner may set a file's time.
-            (self.state_dir / name).touch()
-            os.utime(self.state_dir / name, (now, now))
+            (path := self.state_dir / name).touch()
+            os.utime(path, (now, now))
 
     def forget(self, name: str) -> None:
         with suppress(OSError):
@@ -172,7 +173,7 @@ class Store:
 
     def time_touched(self, name: str) -> float | None:
         try:
-            return os.stat(self.state_dir / name).st_mtime
+            return os.stat(f"{self.state_dir}/{name}").st_mtime
         except FileNotFoundError:
             return None
 

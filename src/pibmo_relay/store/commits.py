@@ -15,7 +15,7 @@ from pibmo_relay.store.files import sync_folder
 from pibmo_relay.store.objects import Objects, Oid
 from pibmo_relay.store.repository import open_repository
 
-Files = Mapping[str, bytes | Oid | None]
+type Files = Mapping[str, bytes | Oid | None]
 
 # Each loose object costs two fsyncs and a pack costs four, but every pack slows later reads.
 _PACK_FROM = 6
@@ -49,7 +49,7 @@ def write_commit(
                 objects.tree(oid)
             return commit
     repo = open_repository(Path(objects.repo.workdir))
-    repo.odb.add_backend(_Memory(), 100)
+    repo.odb.add_backend(MemoryBackend(), 100)
     commit, trees, blobs = _write(objects, repo, parent, files, authors, summary)
     _write_pack(repo, [commit, *trees, *blobs])
     return commit
@@ -93,11 +93,11 @@ def _write(
 
 def release_packs(git_dir: Path) -> None:
     """Let git repack the packs that `write_commit` wrote, once refs lead to what is in them."""
-    folder = git_dir / "objects" / "pack"
+    folder = f"{git_dir}/objects/pack"
     with suppress(OSError):  # The commit stands either way, and the next one tries again.
         for name in os.listdir(folder):
-            if name.endswith(".keep") and (folder / name).read_bytes() == _KEEP:
-                (folder / name).unlink()
+            if name.endswith(".keep") and Path(folder, name).read_bytes() == _KEEP:
+                Path(folder, name).unlink()
 
 
 def _write_pack(repo: pygit2.Repository, oids: list[Oid]) -> None:
@@ -147,28 +147,28 @@ def _write_tree(
     return written[-1]
 
 
-class _Memory(pygit2.OdbBackend):
+class MemoryBackend(pygit2.OdbBackend):
     """Holds new objects until they are written out as one pack."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._objects: dict[Oid, tuple[int, bytes]] = {}
+        self.objects: dict[Oid, tuple[int, bytes]] = {}
 
     def write_cb(self, oid: Oid, data: bytes, kind: ObjectType) -> None:
-        self._objects[oid] = (kind, data)
+        self.objects[oid] = (kind, data)
 
     def read_cb(self, oid: Oid) -> tuple[int, bytes]:
-        return self._objects[oid]
+        return self.objects[oid]
 
     def read_header_cb(self, oid: Oid) -> tuple[int, int]:
-        kind, data = self._objects[oid]
+        kind, data = self.objects[oid]
         return kind, len(data)
 
     def exists_cb(self, oid: Oid) -> bool:
-        return oid in self._objects
+        return oid in self.objects
 
     def refresh_cb(self) -> None:
         """Nothing else writes here, so there is nothing to look for again."""
 
     def __iter__(self) -> Iterator[Oid]:
-        return iter(self._objects)
+        return iter(self.objects)

@@ -13,7 +13,7 @@ def state_path(store: StrPath, *names: str) -> str:
 def read_text(path: StrPath) -> str:
     """A file's text without the space around it, or "" if it cannot be read."""
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             return file.read().decode(errors="replace").strip()
     except OSError:
         return ""

@@ -192,7 +192,7 @@ class _Update:
         return None
 
     def _row(
-        self, message_id: str, volume: int, facts: str, text: str, m: dict[str, Any], end: int
+        self, message_id: str, volume: int, facts: str, text: str, m: Mapping[str, Any], end: int
     ) -> Row:
         """A row of `messages`. Raises ValueError if the text is another message's."""
         if m["id"] != message_id:

@@ -100,8 +100,8 @@ class Objects:
         if old == new or prefix.count("/") >= _MAX_DEPTH:
             return
         before, after = self._entries(old), self._entries(new)
-        gone = dict(map(_parse_entry, before - after))
         came = dict(map(_parse_entry, after - before))
+        gone = dict(map(_parse_entry, before - after)) if came or removals else {}
         for name in sorted(came.keys() | gone.keys() if removals else came):
             old_file, old_tree = gone.get(name, (None, None))
             new_file, new_tree = came.get(name, (None, None))
@@ -116,6 +116,7 @@ class Objects:
         return frozenset(_TREE_ENTRY.findall(self._read(tree)[1]) if tree else ())
 
 
+@lru_cache(maxsize=4096)
 def _parse_entry(raw: bytes) -> tuple[str, tuple[Oid | None, Oid | None]]:
     """A raw tree entry as its name, with its id in the first place for a file, else the second."""
     digits, _, name = raw[:-21].partition(b" ")
