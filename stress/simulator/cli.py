@@ -13,10 +13,10 @@ import typer
 from typer import Option
 
 from stress.options import each, say, span
-from stress.plan import Plan, Topology
+from stress.plan import Topology
 from stress.report import Journal, counts, verdict
 from stress.simulator.faults import FAULTS
-from stress.simulator.plans import MAX_MEMBERS, plan_for
+from stress.simulator.plans import MAX_MEMBERS, Objects, SimulatedPlan, plan_for
 from stress.simulator.plans import command as command_for
 from stress.simulator.pool import open_pool
 from stress.simulator.run import Record, simulate
@@ -36,6 +36,9 @@ def simulate_command(
     leases: Annotated[
         float | None, Option(min=0, max=1, help=f"The share on tasks and paths. {_SEEDED}")
     ] = None,
+    objects: Annotated[
+        Objects | None, Option(help="Where git's objects are. On disk for every tenth seed.")
+    ] = None,
     faults: Annotated[
         str | None, Option(help=f"all, none, or some of: {', '.join(FAULTS)}. {_SEEDED}")
     ] = None,
@@ -51,7 +54,13 @@ def simulate_command(
 ) -> None:
     """Run the real engine on a simulated network and clock. A seed repeats a run exactly."""
     spans = each(seed or str(random.randrange(10**6)), span, "--seed")
-    given = {"members": members, "topology": topology, "volume": volume, "leases": leases}
+    given = {
+        "members": members,
+        "topology": topology,
+        "volume": volume,
+        "leases": leases,
+        "objects": objects,
+    }
     chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if faults is not None:
         chosen["faults"] = _fault_names(faults)
@@ -89,10 +98,10 @@ def _fault_names(text: str) -> tuple[str, ...]:
     return tuple(name for name, fault in FAULTS.items() if fault in named)
 
 
-def _shortest(pool: Executor, plan: Plan, result: Record) -> str:
+def _shortest(pool: Executor, plan: SimulatedPlan, result: Record) -> str:
     rule = result["violations"][0]["rule"]
 
-    def fails(smaller: Plan) -> bool:
+    def fails(smaller: SimulatedPlan) -> bool:
         found = pool.submit(simulate, smaller).result()["violations"]
         if broken := any(violation["rule"] == rule for violation in found):
             say(f"Still {rule}: {command_for(smaller)}")
@@ -131,7 +140,9 @@ def _describe(summary: Record) -> str:
         "Crashes": f"at {steps} kinds of step",
     }
     if summary["seeds"] == 1:
-        team = "Seed {seed}, {members} members, {topology}".format(**summary["plan"])
+        team = "Seed {seed}, {members} members, {topology}, objects: {objects}".format(
+            **summary["plan"]
+        )
         rows, last = {"Team": team, **rows, "Digest": summary["digest"]}, verdict(summary)
     elif summary["passed"]:
         last = f"PASSED: all {summary['seeds']} seeds"

@@ -54,7 +54,7 @@ class Link:
 
     def __post_init__(self) -> None:
         self._objects = f"{self.clone}/.git/objects"
-        self._odb = pygit2.Odb(self._objects)
+        self._odb = pygit2.Repository(str(self.clone)).odb
 
     async def list_refs(
         self, upstream: Upstream, patterns: Sequence[str], flow: Flow

@@ -1,6 +1,7 @@
 """The team that a seed stands for, and the command that repeats a run."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from enum import StrEnum
 from random import Random
 from typing import Any
 
@@ -8,18 +9,30 @@ from stress.plan import Plan, Topology
 from stress.simulator.faults import FAULTS
 
 MAX_MEMBERS = 64
-OPTIONS = ("members", "topology", "volume", "leases", "faults")
+OPTIONS = ("members", "topology", "volume", "leases", "objects", "faults")
 
 # Most races need only a few members, and each one more has every message to index.
-_TEAMS = {2: 16, 3: 24, 4: 22, 6: 16, 8: 10, 16: 7, 32: 3, 64: 2}
+_TEAMS = {2: 20, 3: 30, 4: 24, 6: 13, 8: 7, 16: 4, 32: 1, 64: 1}
 _TOPOLOGIES = {Topology.PER_MEMBER: 6, Topology.MIXED: 3, Topology.SHARED: 1}
 
 
-def plan_for(seed: int, operations: int, **chosen: Any) -> Plan:
+class Objects(StrEnum):
+    """Where git's objects are. Only on disk are there packs, a checkout and commits by `git`."""
+
+    MEMORY = "memory"
+    DISK = "disk"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimulatedPlan(Plan):
+    objects: Objects
+
+
+def plan_for(seed: int, operations: int, **chosen: Any) -> SimulatedPlan:
     """The seed picks whatever is not `chosen`."""
     rng = Random(f"{seed}/plan")
     volume = rng.choice((3, 5, 10, 25))
-    plan = Plan(
+    plan = SimulatedPlan(
         seed=seed,
         operations=operations,
         members=rng.choices([*_TEAMS], [*_TEAMS.values()])[0],
@@ -30,12 +43,13 @@ def plan_for(seed: int, operations: int, **chosen: Any) -> Plan:
         leases=rng.choice((0, 0.15, 0.4)),
         # Leaving some out lets the others go deeper than any mix of all would.
         faults=tuple(name for name in FAULTS if rng.random() < 0.7),
+        objects=Objects.DISK if seed % 10 == 0 else Objects.MEMORY,
     )
     plan = replace(plan, **chosen)
     return replace(plan, agents=int(plan.members * rng.choice((0, 0, 0.5))))
 
 
-def command(plan: Plan) -> str:
+def command(plan: SimulatedPlan) -> str:
     usual = plan_for(plan.seed, plan.operations)
     words = [f"python -m stress simulate --seed {plan.seed} --operations {plan.operations}"]
     for name in OPTIONS:

@@ -24,4 +24,4 @@ def open_pool(jobs: int) -> Iterator[ProcessPoolExecutor]:
 def _tune() -> None:
     # No simulated fault damages an object, and hashing each one that is read is costly.
     pygit2.settings.enable_strict_hash_verification(False)
-    gc.set_threshold(20_000)
+    gc.set_threshold(200_000)

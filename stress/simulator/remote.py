@@ -104,6 +104,9 @@ class Server:
             line.append(parents[0])
         return line
 
+    def reachable(self) -> Objects:
+        return _walk([oid.raw for oid in self.refs.values()], set(), self._read)
+
     def save(self) -> None:
         for ref, oid in self.refs.items():
             self.repo.references.create(ref, oid, force=True)

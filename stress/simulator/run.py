@@ -6,7 +6,7 @@ import os
 import tempfile
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from typing import Any
 from unittest import mock
@@ -22,33 +22,38 @@ from stress.format import create_store
 from stress.git import workspace
 from stress.history import Violation
 from stress.measure import tally
-from stress.plan import Plan
 from stress.run import harness_error
 from stress.simulator.machine import EPOCH
-from stress.simulator.plans import command
+from stress.simulator.memory import objects_in_memory, write_pack
+from stress.simulator.plans import Objects, SimulatedPlan, command
 from stress.simulator.processes import pwrite
 from stress.simulator.remote import Server
 from stress.simulator.world import World
 
 Record = dict[str, Any]
 
-_MEMORY = "/dev/shm"
+_TMPFS = "/dev/shm"
 
 
-def simulate(plan: Plan, *, keep: bool = False) -> Record:
+def simulate(plan: SimulatedPlan, *, keep: bool = False) -> Record:
     """Carry `plan` out. With `keep`, its repositories, history and trace stay. Raises HarnessError.
 
     The result is the same in every process that has the same PYTHONHASHSEED.
     """
     gc.collect()  # The last run's repositories hold files open until then.
-    with _in_memory(), workspace() as root:
+    with _on_tmpfs(), workspace() as root:
         began, bare = _cpu_seconds(), root / "remote.git"
         create_store(bare, plan.roles, messages=plan.backlog, volume=plan.volume)
-        world = World(plan, root, Server(bare))
-        violations = _live(world)
-        world.server.save()
-        lived, branch = _cpu_seconds(), Branch(bare)
-        violations = violations or check(branch, world.history, [world.machines[0].store])
+        in_memory = plan.objects is Objects.MEMORY
+        with objects_in_memory(bare) if in_memory else nullcontext():
+            world = World(plan, root, Server(bare))
+            violations = _live(world)
+            lived = _cpu_seconds()
+            world.server.save()
+            if in_memory:
+                write_pack(bare, world.server.reachable().values())
+        branch, stores = Branch(bare), [machine.store for machine in world.with_checkouts]
+        violations = violations or check(branch, world.history, stores)
 
         history, entries = world.history, world.history.entries
         trace = "".join(f"{when:.6f} {what} {more}\n" for when, what, more in world.trace)
@@ -109,10 +114,10 @@ async def _inline(work: Any, *arguments: Any, **_: Any) -> Any:
 
 
 @contextmanager
-def _in_memory() -> Iterator[None]:
+def _on_tmpfs() -> Iterator[None]:
     """Put temporary folders on a memory file system, if there is one and TMPDIR names no other."""
-    usable = "TMPDIR" not in os.environ and os.access(_MEMORY, os.W_OK)
-    with mock.patch.object(tempfile, "tempdir", _MEMORY if usable else tempfile.tempdir):
+    usable = "TMPDIR" not in os.environ and os.access(_TMPFS, os.W_OK)
+    with mock.patch.object(tempfile, "tempdir", _TMPFS if usable else tempfile.tempdir):
         yield
 
 

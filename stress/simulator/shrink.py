@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from stress.plan import Plan, Topology
-from stress.simulator.plans import OPTIONS, plan_for
+from stress.plan import Topology
+from stress.simulator.plans import OPTIONS, SimulatedPlan, plan_for
 
 TRIES = 60
 
 
-def shrink(plan: Plan, fails: Callable[[Plan], bool]) -> Plan:
+def shrink(plan: SimulatedPlan, fails: Callable[[SimulatedPlan], bool]) -> SimulatedPlan:
     """The smallest plan that `fails`, of those found in `TRIES` runs."""
     tried = {plan}
     while True:
@@ -25,10 +25,10 @@ def shrink(plan: Plan, fails: Callable[[Plan], bool]) -> Plan:
             return plan
 
 
-def _smaller(plan: Plan) -> Iterator[Plan]:
+def _smaller(plan: SimulatedPlan) -> Iterator[SimulatedPlan]:
     """The boldest cuts first. Fewer operations are the start of the same run, and so go first."""
 
-    def changed(operations: int = plan.operations, **changes: Any) -> Plan:
+    def changed(operations: int = plan.operations, **changes: Any) -> SimulatedPlan:
         return plan_for(plan.seed, operations, **{n: getattr(plan, n) for n in OPTIONS} | changes)
 
     for part in (2, 4, 10):

@@ -14,10 +14,10 @@ from pibmo_relay.store.held_back import held_back
 from stress.checker.leases import refusal
 from stress.clients.library import Library
 from stress.history import History, Injection, Request, Violation
-from stress.plan import Plan
 from stress.simulator.faults import FAULTS, WEIGHTS, Target
 from stress.simulator.machine import Machine, Member
 from stress.simulator.network import Link, make_clone
+from stress.simulator.plans import Objects, SimulatedPlan
 from stress.simulator.processes import step
 from stress.simulator.remote import Server
 from stress.team import Team
@@ -32,7 +32,7 @@ _NEVER_EXCUSED = ("damaged", "io", "locked", "ref_moved", "not_a_store", "other_
 class World:
     """It is also the engine's logger, so that each event is a step at which a process can die."""
 
-    def __init__(self, plan: Plan, root: Path, server: Server) -> None:
+    def __init__(self, plan: SimulatedPlan, root: Path, server: Server) -> None:
         self.plan, self.root, self.server = plan, root, server
         self.history = History(plan.roles, plan.backlog, trio.current_time, agents=plan.agent_roles)
         self.hits: Counter[str] = Counter()
@@ -40,6 +40,7 @@ class World:
         self.trace: list[tuple[float, str, object]] = []
         """Every event and notice, in order."""
         self.machines: list[Machine] = []
+        self.with_checkouts: list[Machine] = []
         self._members: list[Member] = []
         self._rng = Random(f"{plan.seed}/world")
         self._round_trip = self._rng.choice((0.005, 0.05, 0.05, 0.2))
@@ -65,7 +66,8 @@ class World:
             # A push that was given up on, or a background sync, would move the branch later.
             await self._close(processes)
             await team.settle()
-            self.machines[0].checkouts = 1
+            for machine in self.with_checkouts:
+                machine.checkouts = 1
             await self._close(processes)
         self._blame_faults()
 
@@ -77,7 +79,9 @@ class World:
             (path / ".git/refs/remotes/origin/main").write_text(f"{tip}\n")
             link = Link(self.server, path, rng, processes, self.hits, self._round_trip)
             self.machines.append(Machine(link, processes, rng))
-        self.machines[0].checkouts = 0.05
+        if plan.objects is Objects.DISK:
+            self.with_checkouts.append(self.machines[0])
+            self.machines[0].checkouts = 0.05
         for number, role in enumerate(plan.roles):
             machine = self.machines[plan.clone_of(number)]
             self._members.append(Member(role, machine, partial(self._notice, role)))
