@@ -38,7 +38,8 @@ def free_tasks(q: Queries, role: str, now: datetime, tried: Collection[str]) -> 
     if free:
         return [_candidate(q, task) for task in free]
     held, _ = open_requests.owed_by(q, role, 0, tasks=True) if taken else ([], 0)
-    first = min((taken[t.id] for t in held if t.id in taken), key=_expiry, default=None)
+    rivals = (taken[task.id] for task in held if task.id in taken)
+    first = min(rivals, key=lambda lease: lease.until, default=None)
     cause = f" {held_error(first)}" if first else ""
     raise UnavailableError("nothing_free", f"No task is free for {role}.{cause}", first)
 
@@ -135,7 +136,3 @@ def _with_paths(held: Sequence[Lease], folder: str) -> list[Lease]:
 
 def _with_task(held: Sequence[Lease], prefix: str) -> list[Lease]:
     return [one for one in held if prefix and one.task and one.task.id.startswith(prefix.lower())]
-
-
-def _expiry(lease: Lease) -> datetime:
-    return lease.until

@@ -139,7 +139,7 @@ class Mailbox:
         return see(self)
 
     def tell_identity(self, roster: Roster) -> None:
-        for line in identity_notices(roster, self._caller):
+        for line in identity_notices(roster, self._caller, self.identity(roster)):
             self.store.notify(line)
 
     def identity(self, roster: Roster) -> Identity | None:

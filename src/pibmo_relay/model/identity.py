@@ -66,9 +66,8 @@ def require_role(roster: Roster, caller: Caller) -> str:
     return roster.check_member(identity.role if identity else "").role
 
 
-def identity_notices(roster: Roster, caller: Caller) -> list[str]:
-    """What the caller should be told about who it is."""
-    identity = identify(roster, caller)
+def identity_notices(roster: Roster, caller: Caller, identity: Identity | None) -> list[str]:
+    """What the caller should be told about who it is, given what `identify` found."""
     notices = (identity and identity.mismatch, _retirement(roster, caller, identity))
     return [notice for notice in notices if notice]
 

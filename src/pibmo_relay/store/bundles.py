@@ -49,7 +49,4 @@ def bundle(objects: Objects, changes: Iterable[Change]) -> dict[str, Bundle]:
 
 
 def _size(objects: Objects, change: Change) -> int:
-    if not isinstance(change, Add):
-        return _OVERHEAD
-    content = change.content
-    return _OVERHEAD + (len(content) if isinstance(content, bytes) else objects.size(content))
+    return _OVERHEAD + (objects.size(change.content) if isinstance(change, Add) else 0)

@@ -16,6 +16,7 @@ from pibmo_relay.store.commits import write_commit
 from pibmo_relay.store.files import read_text, write_atomically
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.signing import restyle
+from pibmo_relay.store.snapshot import Snapshot
 from pibmo_relay.store.transaction import Transaction
 
 _FILE = "parked.json"
@@ -64,8 +65,9 @@ def read_parked(store: Store, name: str, commit: Oid) -> Bundle:
     """What a parked commit has that the branch lacks. Only new mail and claims count."""
     if store.repo[commit].type_str != "commit":
         return Bundle(name, (), 0)
-    base, parked, now = store.base(), store.at(commit), store.clock()
-    adds = additions(store.at(None), parked)
+    # Not through `store.at`, whose few places a crowd would take from the snapshots in use.
+    base, parked, now = store.base(), Snapshot(store.objects, commit), store.clock()
+    adds = additions(Snapshot(store.objects, None), parked)
     claims = [
         claim
         for claim in leases.parked_claims(parked)

@@ -4,11 +4,11 @@ New writes and replayed ones go through the same rules, and each rule skips what
 there. So replay is idempotent, and "is this on the branch?" means "would replay do nothing?".
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from pibmo_relay.model import gate, layout
-from pibmo_relay.model.bound import BoundPath, join_lines, split_lines, without
+from pibmo_relay.model.bound import join_lines, without
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.layout import Entry
 from pibmo_relay.model.message import (
@@ -24,34 +24,28 @@ from pibmo_relay.model.message import (
 from pibmo_relay.model.roster import Roster
 from pibmo_relay.model.roster_merge import merge_rosters
 from pibmo_relay.store.changes import Add, Change, Drop, MergeRoster, OpenGate, Put, Restore
-from pibmo_relay.store.commits import write_commit
 from pibmo_relay.store.differences import same
 from pibmo_relay.store.objects import Oid, blob_id
+from pibmo_relay.store.overlay import Overlay
 from pibmo_relay.store.snapshot import Snapshot, holds_pointer, sound_message
 
 
-class Transaction:
-    """Pending edits to `snapshot`. Nothing is written until `write`.
+class Transaction(Overlay):
+    """The rules by which changes become pending files.
 
     `asked` lists every change requested, even those already there: it is what the writer owes
-    the remote. `applied` lists those that had an effect. `added` has each new message's volume.
+    the remote. `applied` lists those that had an effect.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
-        self.files: dict[str, bytes | Oid | None] = {}
+        super().__init__(snapshot)
         self.asked: list[Change] = []
         self.applied: list[Change] = []
-        self.added: dict[str, int] = {}
         self.conflicts: list[Add] = []
         self.roster_clashes: list[str] = []
         self._roster: Roster | None = None
-        self._features = snapshot.features
         self._offered: dict[tuple[str, str], bytes | Oid] = {}
         self._stamps: dict[tuple[str, str, str], str] = {}
-        self._newest = 0
-        self._filling: tuple[int, int] | None = None
-        self._authors: dict[str, None] = {}
 
     @property
     def roster(self) -> Roster:
@@ -61,11 +55,6 @@ class Transaction:
         """Open the gate for `feature`. Raises RelayError if this store needs `upgrade` first."""
         self._check_allows(feature)
         self.apply([OpenGate(frozenset([feature]))])
-
-    @property
-    def allows_format_4(self) -> bool:
-        """As `Snapshot.allows_format_4`, counting this transaction's own changes."""
-        return self._features is not None or self._exists(layout.AUTO_UPGRADE_FILE)
 
     def check(self, message: Message) -> bytes:
         """The file that `add_message` would add. Raises RelayError if it would refuse."""
@@ -173,57 +162,6 @@ class Transaction:
                 case OpenGate():
                     self._open_gate(change)
         return self
-
-    def locate(
-        self, message_id: str, first: int | None = None, *, everywhere: bool = True
-    ) -> int | None:
-        """As `Snapshot.locate`, counting this transaction's own additions and purges."""
-        if self.is_purged(message_id):
-            return None
-        if message_id in self.added:
-            return self.added[message_id]
-        return self.snapshot.locate(message_id, first, everywhere=everywhere)
-
-    def is_purged(self, message_id: str) -> bool:
-        return self._exists(Entry("tombstone", 0, message_id).path)
-
-    @property
-    def newest_volume(self) -> int:
-        return max(self._newest, self.snapshot.newest_volume)
-
-    def remove(self, path: str) -> None:
-        if self.snapshot.blob(path):
-            self.files[path] = None
-        else:
-            self.files.pop(path, None)
-
-    def bound_lines(self, file: BoundPath) -> Mapping[str, bytes]:
-        """A bound file's lines, with this transaction's changes to it."""
-        content = self.files.get(file.path, self.snapshot.blob(file.path)) or b""
-        cache = self.snapshot.objects.bound
-        return split_lines(content) if isinstance(content, bytes) else cache.file(content).lines
-
-    def write(self, summary: str) -> Oid:
-        """Write the commit and return its id. No ref moves."""
-        snapshot = self.snapshot
-        if (version := self._version()) != snapshot.version:
-            self.files[layout.VERSION_FILE] = f"{version}\n".encode()
-        return write_commit(
-            snapshot.objects, snapshot.commit, self.files, [*self._authors], summary
-        )
-
-    def _version(self) -> str:
-        """The oldest format that can hold the result. A store never goes back to an older one."""
-        # The clone that puts back a deleted version file may never have seen the gate open.
-        last = next((past.version for past in self.snapshot.history() if past.version), None)
-        gates = [g for g in (self._features, gate.required_features(last)) if g is not None]
-        if self.snapshot.version is None and (held := self.snapshot.features_held()):
-            gates.append(held)
-        if gates:
-            return gate.gated_version(frozenset().union(*gates))
-        if self.newest_volume or last == layout.VOLUMES_VERSION:
-            return layout.VOLUMES_VERSION
-        return layout.FLAT_VERSION
 
     def _replay_message(self, add: Add) -> None:
         message = sound_message(self.snapshot.objects, add.content, add.entry.id)
@@ -355,23 +293,6 @@ class Transaction:
             return stamp
         stored = self.snapshot.markers(marker.volume, marker.owner, marker.id)
         return min((other.stamp for other in stored if other.name == marker.name), default=None)
-
-    def _exists(self, path: str) -> bool:
-        return (self.files[path] if path in self.files else self.snapshot.blob(path)) is not None
-
-    def _content(self, entry: Entry) -> bytes | Oid | None:
-        path = entry.path
-        return self.files[path] if path in self.files else self.snapshot.content(entry)
-
-    def _next_volume(self) -> int:
-        if self._filling is None:
-            newest = max(self.newest_volume, self.snapshot.bound.newest + 1)
-            self._filling = (newest, self.snapshot.message_count(newest))
-        volume, filled = self._filling
-        if filled >= self.snapshot.objects.volume_size:
-            volume, filled = volume + 1, 0
-        self._filling = (volume, filled + 1)
-        return volume
 
     def _edit(self, why: Change, path: str, content: bytes | Oid | None, author: str = "") -> None:
         self.files[path] = content
