@@ -80,3 +80,30 @@ def test_a_purged_broadcast_does_not_come_back(team):
     team.lead.do("purge", sent.id)
     with pytest.raises(RelayError, match="purged"):
         team.lead.do("broadcast", **NEWS)
+
+
+def test_a_follow_up_goes_to_the_recipients_who_are_left(team):
+    sent = team.lead.do("broadcast", **NEWS)
+    only_builder = team.lead.send("builder")
+    team.lead.do("set_roster", SHRUNK)
+    assert team.lead.do("reply", sent.id, body="More.").message.to == ("analyst",)
+    with pytest.raises(RelayError, match="'builder' is retired"):
+        team.lead.do("reply", only_builder.id, body="More.")
+
+
+@pytest.mark.parametrize("role", ["lead", "analyst"])
+def test_a_key_gives_one_reply_to_all_though_a_recipient_has_retired(team, role):
+    sent, member = team.lead.do("broadcast", **NEWS), getattr(team, role)
+    reply = {"body": "Seen.", "all": True, "key": "k"}
+    first = member.do("reply", sent.id, **reply)
+    member.do("set_roster", SHRUNK)
+    assert member.do("reply", sent.id, **reply).message == first.message
+    assert "builder" not in member.do("reply", sent.id, **reply | {"key": "j"}).message.to
+    assert len(team.mail()) == 3
+
+
+def test_a_keyed_reply_to_all_is_no_repeat_of_one_to_the_sender(team):
+    sent = team.lead.do("broadcast", **NEWS)
+    team.analyst.do("reply", sent.id, body="Seen.", key="k")
+    to_all = team.analyst.do("reply", sent.id, body="Seen.", key="k", all=True)
+    assert to_all.message.to == ("lead", "builder")

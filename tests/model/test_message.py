@@ -75,7 +75,7 @@ def test_a_repeated_from_header_is_malformed():
 
 def test_reply_all_leaves_out_the_replier_and_adds_re_once():
     parent = make(subject="RE: plan", to="analyst,builder")
-    reply = address_reply(Draft(), "analyst", ROSTER, parent, to_all=True)
+    reply = address_reply(Draft(), "analyst", ROSTER.addressable, parent, to_all=True)
     assert (list(reply.to), reply.subject) == (["lead", "builder"], "RE: plan")
 
 

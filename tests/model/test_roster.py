@@ -67,6 +67,7 @@ TEAM = roster_of(
     {"role": "lead", "checkout_path": "/code/app"},
     {"role": "analyst", "checkout_path": "/code/app/nested"},
     {"role": "gone", "status": "retired", "checkout_path": "/code/old"},
+    {"role": "odd", "checkout_path": "/code/\0"},
     *("ops", "dev-ops"),
 )
 

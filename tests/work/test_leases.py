@@ -1,14 +1,18 @@
 """Tasks and reservations between clones, through the library."""
 
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 import trio
 
 from pibmo_relay import NoVerdictError, RelayError, UnavailableError
+from pibmo_relay.mailbox.workload import lost_leases
 from pibmo_relay.model.layout import AUTO_UPGRADE_FILE
+from pibmo_relay.store import grants
 from pibmo_relay.store.adopt import open_store
+from pibmo_relay.store.index import Index
+from pibmo_relay.store.leases import has_abandoned
 from tests.support import git, run
 from tests.work.conftest import BUILDERS
 
@@ -323,3 +327,49 @@ def test_a_release_reaches_the_branch_although_the_answer_that_ends_the_lease_is
         team.ann.do("release", task)
 
     assert "leases/live.jsonl" not in team.files()
+
+
+def test_a_holder_is_told_each_time_that_a_renewed_lease_expires(desk, clock):
+    desk.ann.do("reserve", "a", duration="1m")
+    for times in (1, 2):
+        clock.advance(minutes=2)
+        assert holding(desk.ann) == holding(desk.ann) == []
+        assert told(desk.ann, "expired") == times
+        desk.ann.do("renew", duration="1m")
+
+
+def test_a_lease_is_given_back_though_another_process_looks_meanwhile(desk, monkeypatch):
+    lease = desk.ann.do("reserve", "a")
+    store, drop = open_store(desk.ann.store, print), grants.drop
+
+    def look_and_drop(*arguments):
+        has_abandoned(store)
+        return drop(*arguments)
+
+    monkeypatch.setattr(grants, "drop", look_and_drop)
+    grants.abandon(store, lease)
+    assert has_abandoned(store)
+
+
+def test_an_answer_that_lands_during_a_look_is_not_taken_for_a_lost_lease(desk, post):
+    task = post()
+    desk.ann.do("take")
+    store = open_store(desk.ann.store, print)
+    with closing(Index(store)) as index:
+        index.query(lambda q: None)
+
+        def look(q):
+            desk.bob.do("reply", task, body="Done.")
+            return [*lost_leases(store, q, "ann")]
+
+        assert index.query(look) == []
+    holding(desk.ann)
+    assert told(desk.ann, "bob has answered") == 1
+
+
+def test_a_holder_is_told_that_its_task_was_purged(desk, post):
+    task = post()
+    desk.ann.do("take")
+    desk.lead.do("purge", task)
+    assert holding(desk.ann) == holding(desk.ann) == []
+    assert told(desk.ann, f"the task {task}: it was purged") == 1

@@ -94,7 +94,8 @@ class Writing(Core):
         if draft.names_group:
             await self._fetch_roster(queue)
         parent = await self._knowing_the_latest(
-            lambda: self.replica.query(lambda q: find_parent(q, message_id)), offline=queue
+            lambda: self.replica.query(lambda q: find_parent(q, message_id, keyed=bool(draft.key))),
+            offline=queue,
         )
         sent = await self._send(lambda tx: self._writer.reply(tx, draft, parent, all), queue)
         now = self.replica.store.clock()

@@ -18,17 +18,22 @@ from pibmo_relay.store.transaction import Transaction
 
 
 class Parent(NamedTuple):
-    """A message to reply to. Under an open task, `line` has it and all that are above it."""
+    """A message to reply to. Under an open task, `line` has it and all that are above it.
+
+    For a keyed reply, `replies` has those that the message has had.
+    """
 
     message: Header
     volume: int
     line: Sequence[Header]
+    replies: Sequence[Header]
 
 
-def find_parent(q: Queries, message_id: str) -> Parent:
+def find_parent(q: Queries, message_id: str, *, keyed: bool) -> Parent:
     message = q.find(message_id)
     line = selections.line_to(q, message) if selections.is_under_open_task(q, message) else ()
-    return Parent(message, q.volume(message.id), line)
+    replies = [reply.message for reply in q.replies(message.id)] if keyed else ()
+    return Parent(message, q.volume(message.id), line, replies)
 
 
 def ending_wait(q: Queries, message: Header, role: str | None, now: datetime) -> list[Listed]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pibmo_relay.model.leases import Lease
 from pibmo_relay.model.message import Header, format_date
 from pibmo_relay.model.results import Noted
-from pibmo_relay.store import grants, leases, open_requests
+from pibmo_relay.store import grants, leases, open_requests, refs
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.queries import Queries
 
@@ -167,32 +167,37 @@ def never_seen(q: Queries, roles: Sequence[str]) -> list[str]:
 def lost_leases(store: Store, q: Queries, role: str) -> Iterator[str]:
     """Say, once each, how the leases that `role` was granted on this clone have ended."""
     granted = [lease for lease in grants.held(store) if lease.holder == role]
-    # Read after the records, so that it has the grant of every one of them.
-    current = {lease.nonce: lease for lease in leases.on_record(store.snapshot())}
+    # Asked after reading the records, so that `q` has the grant of every one of them.
+    if not granted or store.ref(refs.LOCAL) != q.snapshot.commit:
+        return  # An index that is behind cannot say why a lease has gone. The next look can.
+    current = {lease.nonce: lease for lease in leases.on_record(q.snapshot)}
     for lease in granted:
-        task = q.message(lease.task.id) if lease.task else None
-        found = task and open_requests.standing(q, task)
-        rival, kept = grants.rival(store, lease), current.get(lease.nonce)
-        if kept and not (found and not found.awaited):
-            if kept.until <= store.clock() and grants.note_expiry(store, lease):
+        kept = current.get(lease.nonce)
+        if kept and _counts(q, kept):
+            if kept.until <= store.clock() and grants.note_expiry(store, kept):
                 yield f"Your lease on {kept.what} expired at {kept.expiry}. Anyone may take it."
-        elif not grants.drop(store, lease):
             continue
-        elif found and found.cancellation:
+        task = q.message(lease.task.id) if lease.task else None
+        found, rival = task and open_requests.standing(q, task), grants.rival(store, lease)
+        if not grants.drop(store, lease):
+            continue
+        if found and found.cancellation:
             yield f"{found.request.sender} has cancelled {lease.what}, which you held."
         elif rival:
             yield f"You no longer hold {lease.what}: {rival.holder} has taken it over."
         elif found and found.answers:
             if role not in found.answers:
                 yield f"{next(iter(found.answers))} has answered {lease.what}, which you held."
+        elif lease.task and q.snapshot.is_purged(lease.task.id):
+            yield f"You no longer hold {lease.what}: it was purged."
         elif not any(one.holder == role and one.rivals(lease) for one in current.values()):
             yield f"You no longer hold {lease.what}: it expired, or was released elsewhere."
 
 
 def _holdings(q: Queries, held: Sequence[Lease]) -> list[Holding]:
+    return [Holding(one, one.task and q.message(one.task.id)) for one in held if _counts(q, one)]
+
+
+def _counts(q: Queries, lease: Lease) -> bool:
     """A lease on a task that is closed counts for nothing, though it may wait for a push."""
-    return [
-        Holding(lease, lease.task and q.message(lease.task.id))
-        for lease in held
-        if lease.task is None or open_requests.is_open(q, lease.task.id)
-    ]
+    return lease.task is None or open_requests.is_open(q, lease.task.id)

@@ -68,18 +68,21 @@ class Writer:
         # That release made a keyed id from the recipients of the day.
         for to in (*(header.to for header in similar), draft.to) if draft.key else ():
             earlier = keyed_id(draft, sender, to, None)
-            if (volume := tx.locate(earlier)) is not None:
-                if message := tx.snapshot.message(volume, earlier):
-                    return _add(tx, message, draft)
-            elif tx.is_purged(earlier):
+            if message := _stored(tx, earlier):
+                return _add(tx, message, draft)
+            if tx.is_purged(earlier):
                 return self.send(tx, draft)
         return self.send(tx, draft, audience=EVERYONE)
 
     def reply(self, tx: Transaction, draft: Draft, parent: Parent, to_all: bool) -> Message:
         """Add a reply and, since its writer has seen the parent, mark that read."""
         sender, header = self._sender(tx, draft), parent.message
-        draft = address_reply(draft, sender, tx.roster, header, to_all=to_all)
-        message = self.send(tx, draft, header)
+        if repeated := _repeated_reply(tx, draft, sender, parent, to_all):
+            message = _add(tx, repeated, draft)
+        else:
+            among = tx.roster.reachable_by(sender)
+            draft = address_reply(draft, sender, among, header, to_all=to_all)
+            message = self.send(tx, draft, header)
         if tx.snapshot.has(Entry("pointer", parent.volume, header.id, sender, "inbox")):
             tx.mark(sender, header.id, "read", self._clock(), parent.volume)
         mark_closed(tx, parent.line, message, self._clock())
@@ -138,6 +141,23 @@ class Writer:
         )
         screen.check(message, draft.files, allow_secret=draft.allow_secret)
         return message
+
+
+def _repeated_reply(
+    tx: Transaction, draft: Draft, sender: str, parent: Parent, to_all: bool
+) -> Message | None:
+    """What this keyed reply made before. Its id holds recipients who may have left since."""
+    for earlier in (one for one in parent.replies if one.sender == sender):
+        among = tx.roster.reachable_by(sender).union(earlier.recipients)
+        again = address_reply(draft, sender, among, parent.message, to_all=to_all)
+        if keyed_id(again, sender, again.to, parent.message.id) == earlier.id:
+            return _stored(tx, earlier.id)
+    return None
+
+
+def _stored(tx: Transaction, message_id: str) -> Message | None:
+    volume = tx.locate(message_id)
+    return None if volume is None else tx.snapshot.message(volume, message_id)
 
 
 def _add(tx: Transaction, message: Message, draft: Draft) -> Message:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from hashlib import sha256
@@ -145,21 +145,27 @@ def address_broadcast(draft: Draft, sender: str, roster: Roster) -> Draft:
 
 
 def address_reply(
-    draft: Draft, sender: str, roster: Roster, parent: Header, *, to_all: bool
+    draft: Draft, sender: str, among: Container[str], parent: Header, *, to_all: bool
 ) -> Draft:
-    """`draft`, addressed and titled as a reply. A reply to one's own mail follows it up."""
-    to = list(parent.to) if parent.sender == sender else [parent.sender]
-    cc = list(_addresses(draft.cc))
+    """`draft`, addressed and titled as a reply. A reply to one's own mail follows it up.
+
+    Of the parent's recipients, it goes only to those `among` these addresses.
+    """
+    to, cc = [parent.sender], list(_addresses(draft.cc))
+    if parent.sender == sender:
+        # With nobody left, the refusal should name who has gone.
+        to = [one for one in parent.to if one in among] or list(parent.to)
     if to_all:
-        to += _reachable(parent.to, sender, roster)
-        cc += _reachable(parent.cc, sender, roster)
+        to += _others(parent.to, sender, among)
+        cc += _others(parent.cc, sender, among)
     subject = parent.subject if parent.subject[:3].lower() == "re:" else f"Re: {parent.subject}"
     return replace(draft, to=to, cc=cc, subject=draft.subject or subject[:MAX_SUBJECT])
 
 
 def cancellation_of(request: Header, why: str, roster: Roster) -> Draft:
     """Tells a request's recipients that it is withdrawn. With none left, its sender gets it."""
-    to, cc = (_reachable(some, request.sender, roster) for some in (request.to, request.cc))
+    among = roster.reachable_by(request.sender)
+    to, cc = (_others(some, request.sender, among) for some in (request.to, request.cc))
     return Draft(
         to=to or cc or [request.sender],
         cc=cc,
@@ -174,13 +180,8 @@ def leaves_site(header: Header) -> bool:
     return any(map(is_peer, header.to + header.cc))
 
 
-def _reachable(addresses: Sequence[str], sender: str, roster: Roster) -> list[str]:
-    return [
-        address
-        for address in addresses
-        if address != sender
-        and (roster.speaks_to(sender, address) or address in roster.addressable)
-    ]
+def _others(addresses: Sequence[str], sender: str, among: Container[str]) -> list[str]:
+    return [address for address in addresses if address != sender and address in among]
 
 
 def _addresses(given: str | Sequence[str]) -> tuple[str, ...]:

@@ -90,8 +90,11 @@ def _path_owners(roster: Roster, caller: Caller) -> list[Member]:
     """The members whose checkout_path is the nearest at or above the caller's folder."""
     owners: dict[str, list[Member]] = {}
     for member in roster.members.values():
-        path = member.checkout_path and os.path.realpath(member.checkout_path)
-        if path and caller.folder and f"{caller.folder}/".startswith(os.path.join(path, "")):
+        # No folder's name holds a NUL, and `realpath` raises for one.
+        if caller.folder is None or not member.checkout_path or "\0" in member.checkout_path:
+            continue
+        path = os.path.realpath(member.checkout_path)
+        if f"{caller.folder}/".startswith(os.path.join(path, "")):
             owners.setdefault(path, []).append(member)
     nearest = max(owners, key=len, default=None)
     return [] if nearest is None or nearest in caller.outer else owners[nearest]

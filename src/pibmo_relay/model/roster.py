@@ -107,6 +107,11 @@ class Roster:
         site = self.site_of(peer)
         return site is not None and role in site.addresses
 
+    def reachable_by(self, role: str) -> set[str]:
+        """Every address that `role` can send to."""
+        peers = (peer for site in self.sites.values() for peer in site.peers)
+        return {*self.addressable, *(peer for peer in peers if self.speaks_to(role, peer))}
+
     def check_topology(self) -> None:
         """Raise TopologyGuardError if a shared clone would be shared between users."""
         users = sorted({m.os_user for m in self.members.values() if m.os_user and m.addressable})

@@ -49,8 +49,9 @@ def drop(store: Store, lease: Lease) -> bool:
         (_folder(store) / f"{lease.nonce}.held").unlink()
     except FileNotFoundError:
         return False
-    for note in ("rival", "expired"):
-        (_folder(store) / f"{lease.nonce}.{note}").unlink(missing_ok=True)
+    for name in _names(store, (".rival", ".expired")):
+        if name.startswith(lease.nonce):
+            (_folder(store) / name).unlink(missing_ok=True)
     _note_length(store, lease.holder)
     return True
 
@@ -67,9 +68,10 @@ def rival(store: Store, lease: Lease) -> Lease | None:
 
 
 def note_expiry(store: Store, lease: Lease) -> bool:
-    """Whether this is the first time that a lease has been found to have expired."""
+    """Whether this expiry is news. A lease that is renewed afterwards can expire again."""
+    name = f"{lease.nonce}.{int(lease.until.timestamp())}.expired"
     try:
-        (_folder(store) / f"{lease.nonce}.expired").touch(exist_ok=False)
+        (_folder(store) / name).touch(exist_ok=False)
     except OSError:
         return False
     return True
@@ -77,9 +79,10 @@ def note_expiry(store: Store, lease: Lease) -> bool:
 
 def abandon(store: Store, lease: Lease) -> None:
     """Have this clone release a lease with its next push."""
+    # In this order, since `abandoned` removes the claim of a lease that is still held.
+    drop(store, lease)
     _folder(store).mkdir(exist_ok=True)
     _claim_file(store, lease.nonce, lease.until).touch()
-    drop(store, lease)
 
 
 def held(store: Store) -> list[Lease]:
@@ -159,7 +162,7 @@ def _claim_file(store: Store, nonce: str, deadline: datetime) -> Path:
     return _folder(store) / f"{nonce}.{int(deadline.timestamp())}.claim"
 
 
-def _names(store: Store, suffix: str) -> list[str]:
+def _names(store: Store, suffix: str | tuple[str, ...]) -> list[str]:
     try:
         return sorted(name for name in os.listdir(_folder(store)) if name.endswith(suffix))
     except FileNotFoundError:
