@@ -42,7 +42,7 @@ def test_the_version_is_the_distributions():
         (
             ["list", "--offline"],
             {"trio", "tenacity", "structlog", "rich", "jinja2"}
-            | {f"pibmo_relay.mailbox.{name}" for name in ("status", "results", "workload")},
+            | {f"pibmo_relay.mailbox.{name}" for name in ("status", "results", "paging")},
         ),
         (
             ["send", "--to", "lead", "--subject", "s", "--body", "b"],

@@ -21,7 +21,7 @@ MAYBE_STALE = (
     "needs_upgrade",
 )
 
-EXTRAS = {"mcp": ["mcp>=2.4,<3"], "sites": ["cryptography>=46", "httpx>=0.28"]}
+EXTRAS = {"mcp": ["mcp>=2.4,<3"], "sites": ["cryptography>=51", "httpx>=0.29"]}
 
 
 class RelayError(Exception, Noted):
