@@ -53,6 +53,16 @@ def test_a_file_saved_another_way_is_the_same_letter(resave):
     assert parse(resave(letter())).id == parse(letter()).id
 
 
+@pytest.mark.parametrize("name", ["@Ops", "CI [bot]", "=?utf-8?q?CI_=5Bbot=5D?=", f"{PEER}@x.test"])
+def test_an_untidy_name_or_a_stray_comma_loses_no_address(name):
+    read = parse(letter(From=f"{name} <{PEER}@x.test>", To=f"{name} <{US}@x.test>", Cc="a.b, c.d,"))
+    assert (read.sender, read.to, read.cc) == (PEER, (US,), ("a.b", "c.d"))
+
+
+def test_a_mended_list_does_not_make_an_imported_letter_a_new_one():
+    assert parse(letter(To=f"{US},")).id == parse(letter(To="<>")).id
+
+
 def test_one_message_id_with_other_content_is_another_letter():
     assert parse(letter(body="a")).id != parse(letter(body="b")).id
     assert parse(letter(Date="2020-01-01")).id == parse(letter()).id

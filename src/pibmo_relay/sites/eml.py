@@ -30,7 +30,6 @@ _IMPORTED = uuid.UUID("b0a7e4c2-8d15-4f63-a2c9-5e31d7f04b88")
 _as_text = HeaderRegistry(use_default_map=False)
 _is_address = re.compile(ADDRESS).fullmatch
 
-
 # Stands in for the team of a sender that names none, since a name with no dot would be a role's.
 NO_TEAM = ".no-team"
 
@@ -100,7 +99,7 @@ def _letter(root: Part, original: bytes) -> Letter:
 
     if len(every("from")) != 1:
         raise _refusal("it needs exactly one From header, in UTF-8 or ASCII, above a blank line")
-    senders = _addresses(every("from")) or _without_team(first("from"))
+    senders = _senders(every("from")) or _senders(_mended(every("from")))
     if len(senders) != 1:
         raise _refusal("its From is not one address like 'role.team'")
 
@@ -108,6 +107,7 @@ def _letter(root: Part, original: bytes) -> Letter:
     shown = _shown(leaves)
     hidden = tuple(_hidden(part) for part in leaves if part is not shown)
     body = "" if shown is None else _text(shown)
+    # The id is part of the format, so it takes no account of what mending finds.
     to, cc = _addresses(every("to")), _addresses(every("cc"))
     subject = first("subject")[:MAX_SUBJECT]
     message_id = next(iter(_message_ids(first("message-id"))), None)
@@ -118,8 +118,8 @@ def _letter(root: Part, original: bytes) -> Letter:
     return Letter(
         id=str(uuid.uuid5(_IMPORTED, json.dumps(identity))),
         sender=senders[0],
-        to=to,
-        cc=cc,
+        to=to or _addresses(_mended(every("to"))),
+        cc=cc or _addresses(_mended(every("cc"))),
         subject=subject,
         date=_date(first("date")),
         message_id=message_id,
@@ -156,8 +156,22 @@ def _addresses(values: list[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(found))
 
 
-def _without_team(sender: str) -> tuple[str, ...]:
-    names = [mailbox.partition("@")[0].lower() for _, mailbox in getaddresses([sender])]
+def _mended(values: list[str]) -> list[str]:
+    """The mailboxes that parse, if need be without their names.
+
+    The standard library drops a whole list for a stray comma or a name like `@Ops` or `CI [bot]`.
+    """
+    found = []
+    for piece in re.split("[,;]", ",".join(values)):
+        spellings = (piece, *re.findall(r"<[^<>]*>", piece)[-1:])
+        found += [one for one in spellings if getaddresses([one])[0][1]][:1]
+    return found
+
+
+def _senders(values: list[str]) -> tuple[str, ...]:
+    if addresses := _addresses(values):
+        return addresses
+    names = [mailbox.partition("@")[0].lower() for _, mailbox in getaddresses(values)]
     if len(names) != 1 or not re.fullmatch(r"[a-z0-9][a-z0-9_.+-]{0,63}", names[0]):
         return ()
     return (re.sub("[.+]", "-", names[0]) + NO_TEAM,)
