@@ -65,6 +65,13 @@ def test_add_shares_the_names_and_keeps_the_folder_to_itself(team, tmp_path, sgi
     assert list(team.analyst.do("who").roster.sites) == ["far"]
 
 
+@pytest.mark.parametrize("peer", ["", " , "])
+def test_an_empty_peer_does_not_stand_for_the_whole_site(team, peer):
+    with pytest.raises(RelayError, match="is empty"):
+        team.lead.do("remove_site", "far", peers=[peer])
+    assert list(team.lead.do("who").roster.sites) == ["far"]
+
+
 def test_add_refuses_an_unfit_folder_or_name_and_writes_nothing(team, tmp_path, sgit):
     git(tmp_path, "init", "product")
     good = offline_clone(tmp_path / "vault")

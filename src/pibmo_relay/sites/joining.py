@@ -23,6 +23,9 @@ def parse_addresses(given: str | Iterable[str]) -> list[str]:
     """Addresses that repeat or take commas. Raises RelayError for one that is malformed."""
     joined = given if isinstance(given, str) else ",".join(given)
     addresses = list(dict.fromkeys(filter(None, map(str.strip, joined.split(",")))))
+    # An unset shell variable would otherwise pass for no option, which can mean the whole site.
+    if given and not addresses:
+        raise RelayError("bad_address", "An address is empty.")
     for address in addresses:
         if not re.fullmatch(ADDRESS, address):
             raise RelayError(
