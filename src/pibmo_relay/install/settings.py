@@ -12,7 +12,7 @@ from pibmo_relay.install import json_text
 from pibmo_relay.install.plan import FilePlan
 from pibmo_relay.model.errors import RelayError
 
-Table = MutableMapping[str, Any]
+type Table = MutableMapping[str, Any]
 
 # Claude Code and Codex ignore a JSON file that has a comment in it.
 _WITH_COMMENTS = (".gemini/settings.json",)

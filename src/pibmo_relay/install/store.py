@@ -26,8 +26,8 @@ from pibmo_relay.sync.joining import Joining
 from pibmo_relay.sync.policy import Policy
 from pibmo_relay.sync.replica import Delivery, open_replica
 
-Amend = Callable[[Roster], Roster]
-Action = Literal["created", "joined", "updated", "unchanged"]
+type Amend = Callable[[Roster], Roster]
+type Action = Literal["created", "joined", "updated", "unchanged"]
 
 
 class InstalledStore(NamedTuple):

@@ -81,7 +81,7 @@ class LaneRoute:
         return f"lane into {self.vault_id} at {self.url}"
 
 
-Route = VaultRoute | LaneRoute
+type Route = VaultRoute | LaneRoute
 
 
 @dataclass(frozen=True)

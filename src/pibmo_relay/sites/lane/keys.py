@@ -22,7 +22,7 @@ from pibmo_relay.store.files import write_atomically
 MAX_BUNDLE = 64 << 10
 _FINGERPRINT = re.compile(r"sha256:[0-9a-f]{16}")
 
-PublicKey = rsa.RSAPublicKey | ec.EllipticCurvePublicKey
+type PublicKey = rsa.RSAPublicKey | ec.EllipticCurvePublicKey
 
 
 @dataclass(frozen=True)
