@@ -15,7 +15,7 @@ from pibmo_relay.app.paths import repo_path
 from pibmo_relay.app.transit import if_lost
 from pibmo_relay.app.work_views import Leases, reserved
 from pibmo_relay.mailbox import claims
-from pibmo_relay.mailbox.workload import workload
+from pibmo_relay.mailbox.workload import held_tasks
 from pibmo_relay.model.errors import NoVerdictError, RelayError, UnavailableError
 from pibmo_relay.model.leases import (
     DEFAULT_SECONDS,
@@ -230,8 +230,8 @@ class Leasing(Core):
 
     def _taken(self, q: Queries, role: str, lease: Lease) -> Taken:
         assert lease.task is not None
-        holding = workload(self.replica.store, q, role, 1).holding
-        if others := [h.message.id for h in holding if h.message and h.lease.nonce != lease.nonce]:
+        held = held_tasks(self.replica.store, q, role)
+        if others := [one.task.id for one in held if one.task and one.nonce != lease.nonce]:
             self._notifier(f"You also hold {', '.join(others[:3])}. Answer or release each task.")
         return Taken(q.find(lease.task.id), lease)
 

@@ -16,7 +16,6 @@ from pibmo_relay.model.leases import (
     Verdict,
     held_error,
 )
-from pibmo_relay.model.message import Header
 from pibmo_relay.model.requests import asked, is_task
 from pibmo_relay.store import leases, open_requests
 from pibmo_relay.store.queries import Queries
@@ -34,11 +33,9 @@ def free_tasks(q: Queries, role: str, now: datetime, tried: Collection[str]) -> 
     taken = task_leases(q, now)
     # Every member may be naming the same ones, and several rounds may land before ours does.
     enough = min(16 + 4 * len(q.snapshot.roster.addressable), MAX_CANDIDATES)
-    free, _ = open_requests.owed_by(q, role, enough, without=[*taken, *tried], tasks=True)
-    if free:
-        return [_candidate(q, task) for task in free]
-    held, _ = open_requests.owed_by(q, role, 0, tasks=True) if taken else ([], 0)
-    rivals = (taken[task.id] for task in held if task.id in taken)
+    if free := open_requests.tasks_for(q, role, enough, without=[*taken, *tried]):
+        return free
+    rivals = (taken[task.id] for task in open_requests.tasks_for(q, role) if task.id in taken)
     first = min(rivals, key=lambda lease: lease.until, default=None)
     cause = f" {held_error(first)}" if first else ""
     raise UnavailableError("nothing_free", f"No task is free for {role}.{cause}", first)
@@ -55,7 +52,7 @@ def one_task(q: Queries, role: str, message_id: str) -> Candidate:
     if not found.awaited:
         closer = found.cancellation or next(iter(found.answers.values()))
         raise UnavailableError("closed", f"{closer.sender} has {found.state} the task {task.id}.")
-    return _candidate(q, task)
+    return Candidate(task.id, q.volume(task.id), task.sender)
 
 
 def is_crowded(snapshot: Snapshot, role: str, now: datetime) -> bool:
@@ -120,10 +117,6 @@ def refusal(claim: Claim, verdict: Verdict) -> RelayError:
     if verdict.refusal == "lost":
         return UnavailableError("not_held", f"{claim.role} no longer holds that: the lease ended.")
     return UnavailableError("closed", "That task is closed, or has not reached the remote.")
-
-
-def _candidate(q: Queries, task: Header) -> Candidate:
-    return Candidate(task.id, q.volume(task.id), task.sender)
 
 
 def _with_paths(held: Sequence[Lease], folder: str) -> list[Lease]:

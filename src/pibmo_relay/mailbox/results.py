@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from pibmo_relay.model.message import Message
 from pibmo_relay.model.results import Noted
+lazy from pibmo_relay.model.site_results import RouteReport
 
-if TYPE_CHECKING:
-    from pibmo_relay.model.site_results import RouteReport
+# A dataclass evaluates its annotations, and an alias puts that off.
+type _Routes = Sequence[RouteReport]
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Flushed(Written):
     """`pending` counts what is still queued, for the branch and for this machine's routes."""
 
     pending: int
-    routes: Sequence[RouteReport] = ()
+    routes: _Routes = ()
 
     def as_json(self) -> dict[str, Any]:
         routes = {"routes": [vars(route) for route in self.routes]} if self.routes else {}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from pibmo_relay.mailbox.views import DEFAULT_LIMIT, Mailbox
 from pibmo_relay.mailbox.workload import Holding, task_leases, workload
@@ -15,9 +15,10 @@ from pibmo_relay.model.results import Noted
 from pibmo_relay.store.changes import Add
 from pibmo_relay.store.open_requests import standing
 from pibmo_relay.store.queries import PeerState, Queries
+lazy from pibmo_relay.model.site_results import TaskFile
 
-if TYPE_CHECKING:
-    from pibmo_relay.model.site_results import TaskFile
+# A dataclass evaluates its annotations, and an alias puts that off.
+type _TaskFiles = Sequence[TaskFile]
 
 _PEER_STATES: tuple[PeerState, ...] = get_args(PeerState)
 
@@ -97,7 +98,7 @@ class Status(Noted):
     unanswered: list[Tracked]
     unanswered_total: int
     peer_mail: list[Tracked]
-    tasks: Sequence[TaskFile]
+    tasks: _TaskFiles
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -120,7 +121,7 @@ def track(mailbox: Mailbox, message_id: str) -> Tracked:
 
 def receipts(mailbox: Mailbox, q: Queries, message: Header) -> Tracked:
     store = mailbox.store
-    queued = store.remotes() and store.base().locate(message.id, q.volume(message.id)) is None
+    queued = store.has_remote() and store.base().locate(message.id, q.volume(message.id)) is None
     request = standing(q, message)
     # Nothing waits on other mail, so any reply to it is all the answer that it gets.
     answers = (

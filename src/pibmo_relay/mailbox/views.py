@@ -12,8 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pibmo_relay.locate import find_caller
-from pibmo_relay.mailbox import requests
-from pibmo_relay.mailbox.workload import lost_leases
 from pibmo_relay.model.banner import BANNER_LINES, banner
 from pibmo_relay.model.errors import RelayError, check_choice
 from pibmo_relay.model.identity import Identity, identify, identity_notices, require_role
@@ -21,15 +19,18 @@ from pibmo_relay.model.message import TYPES, Message
 from pibmo_relay.model.requests import CANCEL
 from pibmo_relay.model.results import Noted
 from pibmo_relay.model.roster import Roster
-from pibmo_relay.model.threads import thread_order
 from pibmo_relay.store.adopt import open_store, uncommitted_roster_edit
 from pibmo_relay.store.clone import Notify, Store
 from pibmo_relay.store.failures import explained
 from pibmo_relay.store.grants import held_nonces
 from pibmo_relay.store.index import Index, Progress, no_progress
-from pibmo_relay.store.queries import Filters, Listed, Queries
-from pibmo_relay.store.selections import Selection, select
+from pibmo_relay.store.queries import Listed, Queries
 from pibmo_relay.store.upkeep import tidy
+lazy from pibmo_relay.mailbox import requests
+lazy from pibmo_relay.mailbox.workload import lost_leases
+lazy from pibmo_relay.model.threads import thread_order
+lazy from pibmo_relay.store.search import Filters
+lazy from pibmo_relay.store.selections import Selection, select
 
 FOLDERS = ("inbox", "archive", "sent")
 DEFAULT_LIMIT = 50

@@ -118,11 +118,9 @@ def workload(store: Store, q: Queries, role: str, limit: int) -> Workload:
         for one in sent
         if (found := open_requests.standing(q, one))
     ]
-    own = [lease for lease in leases.live(q.snapshot, now) if lease.holder == role]
-    given_up = grants.abandoned(store, {lease.nonce for lease in own}, now)
-    own = [lease for lease in own if lease.nonce not in given_up]
+    own = _held_by(store, q, role, now)
     owed, owed_total = open_requests.owed_by(q, role, limit, without=taken)
-    _, tasks = open_requests.owed_by(q, role, 1, without=taken, tasks=True)
+    tasks = open_requests.count_tasks_for(q, role, without=taken)
     return Workload(role, owed, owed_total, tasks, _holdings(q, own), unanswered, sent_total)
 
 
@@ -192,6 +190,17 @@ def lost_leases(store: Store, q: Queries, role: str) -> Iterator[str]:
             yield f"You no longer hold {lease.what}: it was purged."
         elif not any(one.holder == role and one.rivals(lease) for one in current.values()):
             yield f"You no longer hold {lease.what}: it expired, or was released elsewhere."
+
+
+def held_tasks(store: Store, q: Queries, role: str) -> list[Lease]:
+    """The leases on tasks among the `holding` of a `workload`."""
+    return [one for one in _held_by(store, q, role, store.clock()) if one.task and _counts(q, one)]
+
+
+def _held_by(store: Store, q: Queries, role: str, now: datetime) -> list[Lease]:
+    own = [lease for lease in leases.live(q.snapshot, now) if lease.holder == role]
+    given_up = grants.abandoned(store, {lease.nonce for lease in own}, now)
+    return [lease for lease in own if lease.nonce not in given_up]
 
 
 def _holdings(q: Queries, held: Sequence[Lease]) -> list[Holding]:

@@ -6,9 +6,7 @@ from datetime import datetime
 from random import Random
 from typing import Protocol
 
-from pibmo_relay.mailbox.requests import Parent, mark_closed
 from pibmo_relay.mailbox.views import Located, Mailbox
-from pibmo_relay.model.batch import line_error
 from pibmo_relay.model.clock import Clock
 from pibmo_relay.model.compose import (
     EVERYONE,
@@ -27,6 +25,8 @@ from pibmo_relay.model.message import Header, Message
 from pibmo_relay.model.requests import CANCEL
 from pibmo_relay.store.grants import note_activity
 from pibmo_relay.store.transaction import Transaction
+lazy from pibmo_relay.mailbox.requests import Parent, mark_closed
+lazy from pibmo_relay.model.batch import line_error
 
 
 class MessageCheck(Protocol):

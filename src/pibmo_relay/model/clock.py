@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-Clock = Callable[[], datetime]
+type Clock = Callable[[], datetime]
 
 
 def system_clock() -> datetime:

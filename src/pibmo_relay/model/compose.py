@@ -5,12 +5,11 @@ import os
 import re
 import uuid
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from hashlib import sha256
 from random import Random, SystemRandom
-from types import MappingProxyType
 from typing import cast
+lazy from hashlib import sha256
 
 from pibmo_relay.model.errors import RelayError, check_choice
 from pibmo_relay.model.layout import EARLIEST, LATEST, is_peer
@@ -33,7 +32,6 @@ TICK = timedelta(microseconds=1)
 # What stands for a broadcast's recipients in its keyed id.
 EVERYONE = "*"
 
-_NO_HEADERS: Mapping[str, str] = MappingProxyType({})
 _SYSTEM_RANDOM = SystemRandom()
 
 # An attachment's name and bytes.
@@ -60,7 +58,7 @@ class Draft:
     priority: str = "normal"
     key: str | None = None
     sender: str | None = None
-    headers: Mapping[str, str] = field(default_factory=lambda: _NO_HEADERS)
+    headers: Mapping[str, str] = frozendict()
     attach: Attach = ()
     allow_secret: bool = False
     any: bool = False

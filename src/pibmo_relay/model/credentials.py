@@ -102,7 +102,7 @@ _LONG_WORD = b"\1" * 20
 _SECRET_NAMES = ("TOKEN", "SECRET", "PASSWORD", "PASSPHRASE")
 _KEY_NAMES = ("API_KEY", "ACCESS_KEY", "SECRET_KEY", "PRIVATE_KEY", "VAULT_KEY")
 
-Known = Mapping[bytes, str]
+type Known = Mapping[bytes, str]
 """Secrets that have no telling shape, each with a description that is safe to show."""
 
 

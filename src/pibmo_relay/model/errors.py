@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Iterable
+lazy import shlex
+lazy from difflib import get_close_matches
+lazy from importlib.util import find_spec
 
 from pibmo_relay.model.results import Noted
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pibmo_relay.model.leases import Lease
+lazy from pibmo_relay.model.leases import Lease
 
 # Refusals that may only mean that this clone has not fetched yet.
 MAYBE_STALE = (
@@ -76,9 +76,6 @@ def install_advice(extra: str) -> str:
 
     It names the dependencies, since the package's own name on an index may be someone else's.
     """
-    import shlex
-    from importlib.util import find_spec
-
     # uv and pipx make environments with no pip in them.
     if find_spec("pip"):
         installer = [sys.executable, "-m", "pip", "install"]
@@ -114,8 +111,6 @@ class NoVerdictError(RelayError):
 
 def closest(word: str, choices: Iterable[str]) -> str | None:
     """The choice that `word` is most likely a misspelling of, if any is near."""
-    from difflib import get_close_matches
-
     spelled = {choice.lower(): choice for choice in choices}
     near = get_close_matches(word.lower(), spelled, n=1)
     return spelled[near[0]] if near else None

@@ -18,7 +18,7 @@ class Caller(NamedTuple):
     """
 
     given: str | None = None
-    environ: Mapping[str, str] = {}
+    environ: Mapping[str, str] = frozendict()
     folder: str | None = None
     root: str | None = None
     outer: tuple[str, ...] = ()

@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from pibmo_relay.model.errors import RelayError, UnavailableError
@@ -33,7 +34,7 @@ MAX_GENERATION = (1 << 53) - 1
 
 _NONCE = "[0-9a-f]{32}"
 _REASON = f"[^\0\ud800-\udfff]{{0,{MAX_REASON}}}"
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_UNITS = frozendict(s=1, m=60, h=3600, d=86400)
 _MALFORMED = (ValueError, KeyError, TypeError, RecursionError)
 
 
@@ -205,11 +206,19 @@ def encode_lines(values: Iterable[dict[str, Any]]) -> bytes:
 
 def decode_leases(data: bytes) -> tuple[Lease, ...]:
     """The leases in a file. A malformed line holds nothing, and hides no other."""
-    return tuple(_decode_lines(data, _lease))
+    return tuple(filter(None, map(_decode_lease, records(data))))
+
+
+def encode_leases(leases: Iterable[Lease]) -> bytes:
+    return b"".join(map(_encode_lease, leases))
 
 
 def decode_verdicts(data: bytes) -> list[Verdict]:
-    return _decode_lines(data, _verdict)
+    verdicts = []
+    for line in records(data):
+        with suppress(*_MALFORMED):
+            verdicts.append(_verdict(json.loads(line)))
+    return verdicts
 
 
 def decode_verdict(data: bytes, nonce: str) -> Verdict | None:
@@ -242,12 +251,18 @@ def decode_claim(data: bytes) -> Claim | None:
         return None
 
 
-def _decode_lines[T](data: bytes, build: Callable[[Any], T]) -> list[T]:
-    values = []
-    for line in records(data):
-        with suppress(*_MALFORMED):
-            values.append(build(json.loads(line)))
-    return values
+# Each push changes a few lines of the live leases, and every clone then reads them all.
+@lru_cache(maxsize=2 * MAX_LIVE)
+def _decode_lease(line: bytes) -> Lease | None:
+    try:
+        return _lease(json.loads(line))
+    except _MALFORMED:
+        return None
+
+
+@lru_cache(maxsize=2 * MAX_LIVE)
+def _encode_lease(lease: Lease) -> bytes:
+    return encode_lines([lease.stored()])
 
 
 def _verdict(value: Any) -> Verdict:

@@ -21,7 +21,7 @@ from pibmo_relay.store.git import run_git
 from pibmo_relay.store.locks import FileLock
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.snapshot import Snapshot
-from pibmo_relay.store.worktree import update_files
+lazy from pibmo_relay.store.worktree import update_files
 
 # Each refresh rewrites git's index, which has about four entries for a message that is not bound.
 MAX_UNBOUND = 10_000

@@ -10,14 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from pibmo_relay.model.leases import MAX_GENERATION, Claim, Lease, decode_leases, encode_lines
 from pibmo_relay.store.files import read_text, write_atomically
 from pibmo_relay.store.locks import FileLock
-
-if TYPE_CHECKING:
-    from pibmo_relay.store.clone import Store
+lazy from pibmo_relay.model.leases import MAX_GENERATION, Claim, Lease, decode_leases, encode_leases
+lazy from pibmo_relay.store.clone import Store
 
 # A push that was given up may land long after, so its nonce outlives any lease that it could get.
 _CLAIM_KEPT = 2 * 86400
@@ -39,7 +36,7 @@ def forget(store: Store, claim: Claim) -> None:
 
 
 def hold(store: Store, lease: Lease) -> None:
-    write_atomically(_folder(store) / f"{lease.nonce}.held", encode_lines([lease.stored()]))
+    write_atomically(_folder(store) / f"{lease.nonce}.held", encode_leases([lease]))
     _note_length(store, lease.holder)
 
 
@@ -59,7 +56,7 @@ def drop(store: Store, lease: Lease) -> bool:
 def note_rival(store: Store, lease: Lease, rival: Lease) -> None:
     """Remember who took a lease over, since that lease may be gone before the loser asks."""
     with suppress(OSError):
-        write_atomically(_folder(store) / f"{lease.nonce}.rival", encode_lines([rival.stored()]))
+        write_atomically(_folder(store) / f"{lease.nonce}.rival", encode_leases([rival]))
 
 
 def rival(store: Store, lease: Lease) -> Lease | None:

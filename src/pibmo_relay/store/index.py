@@ -9,17 +9,17 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from pibmo_relay.events import emit
 from pibmo_relay.model.layout import VOLUME_SIZE
-from pibmo_relay.store import index_schema, index_update
-from pibmo_relay.store.catalogue import is_environmental
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.failures import disk_error, explained
 from pibmo_relay.store.locks import FileLock
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.queries import Queries
 from pibmo_relay.store.snapshot import Snapshot
+lazy from pibmo_relay.store import index_schema, index_update
+lazy from pibmo_relay.store.catalogue import is_environmental
 
 # Given a label and a number of steps, a context whose value is called after each step.
-Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
+type Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
 
 
 def no_progress(label: str, steps: int) -> AbstractContextManager[Callable[[], None]]:

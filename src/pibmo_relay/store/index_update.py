@@ -21,13 +21,14 @@ from pibmo_relay.model.message import (
     parse_usual_header,
     urgency_of,
 )
-from pibmo_relay.model.words import searchable
-from pibmo_relay.store import late_parents, leases, open_requests
+from pibmo_relay.store import open_requests
 from pibmo_relay.store.differences import differences
 from pibmo_relay.store.index_schema import AFTER_FILLING
 from pibmo_relay.store.snapshot import Snapshot
+lazy from pibmo_relay.model.words import searchable
+lazy from pibmo_relay.store import late_parents, leases
 
-Row = tuple[Any, ...]
+type Row = tuple[Any, ...]
 
 _PEER_STATES = ("handled", "delivered", "sent")
 # Their conversations are all in memory together.
@@ -58,7 +59,8 @@ def advance(
     if old.tree is None:
         for statement in AFTER_FILLING:
             db.execute(statement)
-    update.edit(repeats)
+    if repeats:
+        update.edit(repeats)
 
     changed = differences(old, new, skip_bound=set(whole))
     for _, in_volume in groupby(changed, lambda difference: difference.entry.volume):
@@ -77,9 +79,10 @@ def advance(
     for start in range(0, len(update.conversing), _JUDGED_AT_ONCE):
         tasks += open_requests.derive(db, update.conversing[start : start + _JUDGED_AT_ONCE])
     if old.blob(LIVE_FILE) != new.blob(LIVE_FILE):
-        holders = [(one.task.id, one.holder) for one in leases.on_record(new) if one.task]
+        holders = {(one.task.id, one.holder) for one in leases.on_record(new) if one.task}
         tasks += open_requests.mirror_holders(db, holders)
-    update.derive_boxes(tasks)
+    if tasks:
+        update.derive_boxes(tasks)
     db.execute("UPDATE state SET tree = ?", [str(new.tree)])
 
 

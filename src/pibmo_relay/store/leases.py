@@ -1,10 +1,8 @@
 """Judging claims against the tip, and keeping the leases there true."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from pibmo_relay.model import leases as model
 from pibmo_relay.model.json_lines import records
@@ -12,11 +10,10 @@ from pibmo_relay.model.leases import Candidate, Claim, Lease, Verdict
 from pibmo_relay.model.text import count
 from pibmo_relay.store import grants
 from pibmo_relay.store.changes import Add, OpenGate
+from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.snapshot import Snapshot
 from pibmo_relay.store.transaction import Transaction
-
-if TYPE_CHECKING:
-    from pibmo_relay.store.clone import Store
+lazy from pibmo_relay.store.clone import Store
 
 # How far apart two clocks may be before a claim could be judged twice.
 VERDICT_MARGIN = timedelta(minutes=15)
@@ -24,12 +21,18 @@ VERDICT_MARGIN = timedelta(minutes=15)
 EXPIRED_KEPT = timedelta(minutes=5)
 
 _MAX_FILE = 32 << 20
-_decode = lru_cache(maxsize=8)(model.decode_leases)
+# The leases in the few files of them that were read last. One call asks for them many times.
+_recent: dict[Oid | None, tuple[Lease, ...]] = {}
 
 
 def on_record(snapshot: Snapshot) -> tuple[Lease, ...]:
     """The leases of a commit, oldest first, with any that have expired but are not yet removed."""
-    return _decode(_read(snapshot, model.LIVE_FILE))
+    blob = snapshot.blob(model.LIVE_FILE)
+    if (found := _recent.get(blob)) is None:
+        if len(_recent) >= 8:
+            _recent.clear()
+        found = _recent[blob] = model.decode_leases(_read(snapshot, model.LIVE_FILE))
+    return found
 
 
 def malformed(snapshot: Snapshot) -> str | None:
@@ -68,11 +71,13 @@ def parked_claims(snapshot: Snapshot) -> list[Claim]:
     return [claim for path, claim in claims if claim and claim.path == path]
 
 
-def judge(tx: Transaction, claims: Iterable[Claim], now: datetime) -> dict[str, Verdict]:
+def judge(tx: Transaction, claims: Collection[Claim], now: datetime) -> dict[str, Verdict]:
     """Decide each claim in order, and record the outcome in `tx`. Returns verdicts by nonce.
 
     A claim that has a verdict keeps it. One that is past its deadline gets none.
     """
+    if not claims:
+        return {}
     table, verdicts = _Table(tx, now), {}
     for claim in claims:
         earlier = table.read(claim.verdict_path)
@@ -123,10 +128,10 @@ def observe(store: Store, old: Snapshot, new: Snapshot) -> None:
         store.notify(problem)
     current, now = on_record(new), store.clock()
     grants.note_generation(store, _Table(Transaction(new), now).generation)
-    kept = {lease.nonce for lease in current}
-    for lease in grants.held(store) if grants.held_nonces(store) - kept else ():
+    kept, ours = {lease.nonce for lease in current}, grants.held_nonces(store)
+    for lease in grants.held(store) if ours - kept else ():
         rival = next((other for other in current if other.rivals(lease)), None)
-        if rival and lease.nonce not in kept and rival.nonce not in grants.held_nonces(store):
+        if rival and lease.nonce not in kept and rival.nonce not in ours:
             grants.note_rival(store, lease, rival)
     gone = [lease for lease in on_record(old) if lease.nonce not in kept and lease.until > now]
     if not gone or (old.commit and new.commit and store.descends(new.commit, old.commit)):
@@ -170,11 +175,16 @@ class _Table:
     def __init__(self, tx: Transaction, now: datetime) -> None:
         self.tx = tx
         self.now = now
-        self.leases = [*_decode(self.read(model.LIVE_FILE))]
+        edited = model.LIVE_FILE in tx.files
+        self.leases = [
+            *(model.decode_leases(self.read(model.LIVE_FILE)) if edited else on_record(tx.snapshot))
+        ]
         counter = self.read(model.GENERATION_FILE).decode("utf-8-sig", "replace").strip()
         numbers = [grants.parse_generation(counter), *(one.generation for one in self.leases)]
         self.generation = max(numbers)
         self._saved = ([*self.leases], self.generation)
+        # Every claim in a crowd names much the same tasks.
+        self._closed: dict[Candidate, bool] = {}
         # The tasks that this transaction's own mail may close, each with the closing messages.
         self.closing: dict[str, list[str]] = {}
         for entry in (change.entry for change in tx.applied if isinstance(change, Add)):
@@ -192,8 +202,7 @@ class _Table:
     def save(self) -> None:
         leases, generation = self._saved
         if self.leases != leases:
-            lines = model.encode_lines(lease.stored() for lease in self.leases)
-            self.tx.files[model.LIVE_FILE] = lines or None
+            self.tx.files[model.LIVE_FILE] = model.encode_leases(self.leases) or None
         if self.generation != generation:
             self.tx.files[model.GENERATION_FILE] = b"%d\n" % self.generation
         oldest = model.verdicts_of(self.now - VERDICT_MARGIN)
@@ -204,13 +213,10 @@ class _Table:
 
     def is_closed(self, task: Candidate) -> bool:
         """Whether a task is answered, cancelled or not in the store at all."""
-        volume = self.tx.locate(task.id, task.volume)
-        if volume is None:
-            return True
-        markers = self.tx.snapshot.markers(volume, task.asker, task.id)
-        closers = [*self.closing.get(task.id, ()), *(model.closed_by(m.name) for m in markers)]
-        # An answer that was purged, or that the host held back, must not strand its task.
-        return any(one and self.tx.locate(one, volume) is not None for one in closers)
+        if task not in self._closed:
+            volume = self.tx.locate(task.id, task.volume)
+            self._closed[task] = volume is None or self._has_closer(task, volume)
+        return self._closed[task]
 
     def may_keep(self, lease: Lease) -> bool:
         return self._is_member(lease.holder) and not (lease.task and self.is_closed(lease.task))
@@ -277,6 +283,12 @@ class _Table:
             return Verdict(claim.nonce, "lost")
         self.leases = kept
         return Verdict(claim.nonce, None, tuple(changed))
+
+    def _has_closer(self, task: Candidate, volume: int) -> bool:
+        markers = self.tx.snapshot.markers(volume, task.asker, task.id)
+        closers = [*self.closing.get(task.id, ()), *(model.closed_by(m.name) for m in markers)]
+        # An answer that was purged, or that the host held back, must not strand its task.
+        return any(one and self.tx.locate(one, volume) is not None for one in closers)
 
     def _is_member(self, role: str) -> bool:
         return role in self.tx.roster.addressable

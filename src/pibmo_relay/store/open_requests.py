@@ -3,13 +3,11 @@
 import json
 import sqlite3
 from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING
 
 from pibmo_relay.model.message import Header, decode_header, decode_headers, format_date, urgency_of
 from pibmo_relay.model.requests import Standing, is_task, standings
-
-if TYPE_CHECKING:
-    from pibmo_relay.store.queries import Queries
+lazy from pibmo_relay.model.leases import Candidate
+lazy from pibmo_relay.store.queries import Queries
 
 # `owed` has a row for each recipient that an open request still awaits. `taken` has one for each
 # task that is news to nobody but its `holder`: the holder of its lease, or '' once it is answered.
@@ -39,6 +37,7 @@ WITH RECURSIVE below (id) AS (
     SELECT value FROM json_each(?)
     UNION SELECT m.id FROM below CROSS JOIN messages m ON m.parent = below.id)
 SELECT head FROM below CROSS JOIN messages USING (id)"""
+_WITHOUT = "id NOT IN (SELECT value FROM json_each(?))"
 
 
 def derive(db: sqlite3.Connection, changed: Iterable[str | None]) -> list[str]:
@@ -63,12 +62,12 @@ def derive(db: sqlite3.Connection, changed: Iterable[str | None]) -> list[str]:
     return [standing.request.id for standing in tasks]
 
 
-def mirror_holders(db: sqlite3.Connection, holders: Collection[tuple[str, str]]) -> list[str]:
+def mirror_holders(db: sqlite3.Connection, holders: set[tuple[str, str]]) -> list[str]:
     """Record the (task, holder) of every lease. Returns the tasks that changed hands."""
     known = set(db.execute("SELECT id, holder FROM taken WHERE holder != ''"))
-    db.executemany("DELETE FROM taken WHERE (id, holder) = (?, ?)", known.difference(holders))
-    db.executemany("INSERT OR IGNORE INTO taken VALUES (?, ?)", holders)
-    return [task for task, _ in known.symmetric_difference(holders)]
+    db.executemany("DELETE FROM taken WHERE (id, holder) = (?, ?)", known - holders)
+    db.executemany("INSERT OR IGNORE INTO taken VALUES (?, ?)", holders - known)
+    return [task for task, _ in known ^ holders]
 
 
 def standing(q: Queries, message: Header) -> Standing | None:
@@ -77,14 +76,30 @@ def standing(q: Queries, message: Header) -> Standing | None:
 
 
 def owed_by(
-    q: Queries, role: str, limit: int, *, without: Collection[str] = (), tasks: bool = False
+    q: Queries, role: str, limit: int, *, without: Collection[str]
 ) -> tuple[list[Header], int]:
     """The open requests put to `role`, most urgent and then oldest first, and their number.
 
-    `tasks` keeps only tasks, and `without` leaves out those ids. A `limit` of 0 means all.
+    `without` leaves out those ids. A `limit` of 0 means all.
     """
-    where = "asked = ? AND task >= ? AND id NOT IN (SELECT value FROM json_each(?))"
-    return _listed(q, where, [role, tasks, json.dumps([*without])], limit)
+    return _listed(q, f"asked = ? AND {_WITHOUT}", [role, json.dumps([*without])], limit)
+
+
+def tasks_for(
+    q: Queries, role: str, limit: int = 0, *, without: Collection[str] = ()
+) -> list[Candidate]:
+    """The tasks among `owed_by`."""
+    rows = q.db.execute(
+        f"""SELECT id, volume, asker FROM owed o CROSS JOIN messages USING (id)
+        WHERE asked = ? AND task AND {_WITHOUT} ORDER BY o.urgency, o.date, id LIMIT ?""",
+        [role, json.dumps([*without]), limit or -1],
+    )
+    return [*map(Candidate._make, rows)]
+
+
+def count_tasks_for(q: Queries, role: str, *, without: Collection[str]) -> int:
+    query = f"SELECT count(*) FROM owed WHERE asked = ? AND task AND {_WITHOUT}"
+    return int(q.db.execute(query, [role, json.dumps([*without])]).fetchone()[0])
 
 
 def awaited_by(q: Queries, role: str, limit: int) -> tuple[list[Header], int]:
@@ -96,8 +111,7 @@ def open_tasks(
     q: Queries, limit: int, *, without: Collection[str] = ()
 ) -> tuple[list[Header], int]:
     """Everyone's open tasks, in the same order, and their number."""
-    where = "task AND id NOT IN (SELECT value FROM json_each(?))"
-    return _listed(q, where, [json.dumps([*without])], limit)
+    return _listed(q, f"task AND {_WITHOUT}", [json.dumps([*without])], limit)
 
 
 def is_open(q: Queries, message_id: str) -> bool:

@@ -19,9 +19,9 @@ from pibmo_relay.model.message import (
     Message,
     decode_header,
 )
-from pibmo_relay.store.search import Filters as Filters
-from pibmo_relay.store.search import search
 from pibmo_relay.store.snapshot import Snapshot
+lazy from pibmo_relay.store.search import Filters as Filters
+lazy from pibmo_relay.store.search import search
 
 PeerState = Literal["unsent", "sent", "delivered", "handled"]
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from pibmo_relay.model.message import format_date
-from pibmo_relay.model.words import BREAK, readable, searchable
+lazy from pibmo_relay.model.words import BREAK, readable, searchable
 
 
 class Filters(NamedTuple):

@@ -22,12 +22,12 @@ from pibmo_relay.model.message import (
     pointers,
 )
 from pibmo_relay.model.roster import Roster
-from pibmo_relay.model.roster_merge import merge_rosters
 from pibmo_relay.store.changes import Add, Change, Drop, MergeRoster, OpenGate, Put, Restore
 from pibmo_relay.store.differences import same
 from pibmo_relay.store.objects import Oid, blob_id
 from pibmo_relay.store.overlay import Overlay
 from pibmo_relay.store.snapshot import Snapshot, holds_pointer, sound_message
+lazy from pibmo_relay.model.roster_merge import merge_rosters
 
 
 class Transaction(Overlay):
@@ -142,6 +142,8 @@ class Transaction(Overlay):
             match change:
                 case Add(entry) if entry.kind == "tombstone":
                     self._purge(change)
+                case Add(entry) if entry.kind == "pointer" and self.files.get(entry.path):
+                    pass  # Its message has just brought it, as with most of what is replayed.
                 case Add(entry) if self.is_purged(entry.id):
                     pass
                 case Add(entry) if entry.kind == "message":
@@ -201,7 +203,8 @@ class Transaction(Overlay):
             entry = add.entry._replace(volume=found)
             stored = self._content(entry)
             assert stored is not None
-            if sound := sound_message(self.snapshot.objects, stored, message.id):
+            objects, is_copy = self.snapshot.objects, same(stored, add.content)
+            if sound := message if is_copy else sound_message(objects, stored, message.id):
                 message = sound
             else:
                 self._edit(Restore(entry, blob_id(stored), add.content), entry.path, add.content)
