@@ -19,7 +19,7 @@ from pibmo_relay.sync.committer import Plan
 from pibmo_relay.sync.replica import Delivery, Replica
 
 
-def use_case[C: "Core", **P, T](
+def use_case[C: Core, **P, T](
     method: Callable[Concatenate[C, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[C, P], Coroutine[Any, Any, T]]:
     """Give each call notices of its own, and put them on its result or its RelayError."""

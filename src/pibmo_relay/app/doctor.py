@@ -1,12 +1,13 @@
 """Checking a store and the set-up around it."""
 
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from pibmo_relay.app.core import Core, use_case
-
-if TYPE_CHECKING:
-    from pibmo_relay.doctor.findings import Diagnosis as Diagnosis
-    from pibmo_relay.doctor.findings import Finding
+lazy from pibmo_relay.doctor.clone import check_identity
+lazy from pibmo_relay.doctor.examine import examine
+lazy from pibmo_relay.doctor.findings import Diagnosis as Diagnosis
+lazy from pibmo_relay.doctor.findings import Finding
+lazy from pibmo_relay.install import health
 
 
 class Doctor(Core):
@@ -19,19 +20,11 @@ class Doctor(Core):
         It looks at recent commits, and at what has changed since it last found all well. With
         `history` it downloads and reads everything, which takes as long as the store is old.
         """
-        from pibmo_relay.doctor.examine import examine
-
         return await examine(
             self.replica, self._check_setup, fix=fix, offline=offline, history=history
         )
 
     def _check_setup(self) -> list[Finding]:
-        from pathlib import Path
-
-        from pibmo_relay.doctor.clone import check_identity
-        from pibmo_relay.doctor.findings import Finding
-        from pibmo_relay.install import health
-
         store = self.replica.store
         roster = store.snapshot().roster
         return [

@@ -4,7 +4,6 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import trio
 
@@ -14,9 +13,8 @@ from pibmo_relay.store.adopt import adopt_head
 from pibmo_relay.sync.nursery import plain_nursery
 from pibmo_relay.sync.replica import Delivery, Replica
 from pibmo_relay.sync.watcher import keep_pushing
-
-if TYPE_CHECKING:
-    from pibmo_relay.model.site_results import RouteReport
+lazy from pibmo_relay.model.site_results import RouteReport
+lazy from pibmo_relay.sites.routes import carry, dry_run
 
 
 class Flushing(Core):
@@ -44,8 +42,6 @@ class Flushing(Core):
             with trio.move_on_after(min(replica.policy.read_timeout, timeout / 4)):
                 await synced.wait()
             if await replica.call(lambda: bool(store.snapshot().roster.sites)):
-                from pibmo_relay.sites.routes import carry
-
                 routes = await carry(replica, timeout=timeout)
         if routes and delivery.state == "pushed" and (progress := await replica.call(store.queued)):
             delivery = await replica.deliver(progress, timeout)
@@ -56,8 +52,6 @@ class Flushing(Core):
     @use_case
     async def dry_run(self, folder: str | os.PathLike[str]) -> Rehearsed:
         """Write under `folder` exactly what a flush would send to other sites, and nothing else."""
-        from pibmo_relay.sites.routes import dry_run
-
         store = self.replica.store
         pending = await self.replica.call(lambda: len(store.queued()) if store.has_remote() else 0)
         return Rehearsed(pending, await dry_run(self.replica, Path(folder)))

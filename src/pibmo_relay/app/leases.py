@@ -31,9 +31,8 @@ from pibmo_relay.model.paths import MAX_PATH, is_sound_path
 from pibmo_relay.model.results import Noted
 from pibmo_relay.store import grants, leases
 from pibmo_relay.store.clone import Store
+from pibmo_relay.store.files import StrPath
 from pibmo_relay.store.queries import Queries
-
-Path = str | os.PathLike[str]
 
 # A clone that heard from the remote this many seconds ago is as current as a crowd allows.
 _JUST_FETCHED = 1.0
@@ -102,11 +101,11 @@ class Leasing(Core):
     @use_case
     async def reserve(
         self,
-        paths: Path | Sequence[Path],
+        paths: StrPath | Sequence[StrPath],
         *,
         duration: str | float = DEFAULT_SECONDS,
         reason: str = "",
-        root: Path | None = None,
+        root: StrPath | None = None,
     ) -> Reservation:
         """Reserve all of these files and folders, or none. They need not exist."""
         seconds, wanted = lease_seconds(duration), _to_reserve(_listed(paths), root)
@@ -115,7 +114,11 @@ class Leasing(Core):
         return Reservation(**vars(lease))
 
     async def reserved(
-        self, paths: Path | Sequence[Path], *, root: Path | None = None, offline: bool = False
+        self,
+        paths: StrPath | Sequence[StrPath],
+        *,
+        root: StrPath | None = None,
+        offline: bool = False,
     ) -> Leases:
         """The reservations by which other members hold any of these paths."""
         return await self.view(reserved(_listed(paths), root), offline=offline)
@@ -123,9 +126,9 @@ class Leasing(Core):
     @use_case
     async def release(
         self,
-        targets: Path | Sequence[Path] | None,
+        targets: StrPath | Sequence[StrPath] | None,
         *,
-        root: Path | None = None,
+        root: StrPath | None = None,
         generation: int | None = None,
     ) -> Leases:
         """Give back tasks and paths, or with None all that this member holds.
@@ -148,10 +151,10 @@ class Leasing(Core):
     @use_case
     async def renew(
         self,
-        targets: Path | Sequence[Path] | None = None,
+        targets: StrPath | Sequence[StrPath] | None = None,
         *,
         duration: str | float = DEFAULT_SECONDS,
-        root: Path | None = None,
+        root: StrPath | None = None,
         generation: int | None = None,
     ) -> Leases:
         """Make leases last for `duration` from now: those named as for `release`, or all."""
@@ -236,7 +239,10 @@ class Leasing(Core):
         return Taken(q.find(lease.task.id), lease)
 
     async def _own(
-        self, targets: Path | Sequence[Path] | None, root: Path | None, generation: int | None
+        self,
+        targets: StrPath | Sequence[StrPath] | None,
+        root: StrPath | None,
+        generation: int | None,
     ) -> list[Lease]:
         named = None if targets is None else {one: repo_path(one, root) for one in _listed(targets)}
 
@@ -316,12 +322,12 @@ def _no_verdict(failure: str | None, kind: str = "take") -> NoVerdictError:
     return NoVerdictError(f"The remote gave no verdict, so {outcome}. {failure or 'Try again.'}")
 
 
-def _listed(paths: Path | Sequence[Path]) -> list[str]:
+def _listed(paths: StrPath | Sequence[StrPath]) -> list[str]:
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     return [os.fspath(path) for path in given]
 
 
-def _to_reserve(given: Sequence[str], root: Path | None) -> tuple[str, ...]:
+def _to_reserve(given: Sequence[str], root: StrPath | None) -> tuple[str, ...]:
     if not 1 <= len(given) <= MAX_PATHS:
         raise RelayError("bad_path", f"Reserve from 1 to {MAX_PATHS} paths. A folder is one.")
     paths = []

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+lazy import logging
 
 from pibmo_relay.app.transit import if_lost
 from pibmo_relay.events import log_to as log_to
@@ -99,6 +100,4 @@ class Notifier:
 
 
 def _log(line: str) -> None:
-    import logging
-
     logging.getLogger("pibmo_relay").warning(line)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import trio
 
@@ -27,9 +26,7 @@ from pibmo_relay.store.changes import Change
 from pibmo_relay.store.open_requests import standing
 from pibmo_relay.store.queries import Filters, Queries
 from pibmo_relay.store.transaction import Transaction
-
-if TYPE_CHECKING:
-    from pibmo_relay.app.attachments import Saved
+lazy from pibmo_relay.app.attachments import Saved, save_files
 
 
 def json_size(message: Message) -> int:
@@ -168,7 +165,6 @@ class Reading(Core):
 
         Given `within`, `out` starts at that folder and cannot leave it.
         """
-        from pibmo_relay.app.attachments import Saved, save_files
 
         def ask(q: Queries) -> Saved:
             message = q.find(message_id)

@@ -8,6 +8,9 @@ from pibmo_relay.model.credentials import environment_secrets, locate_credential
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.message import Message
 from pibmo_relay.store.clone import Store
+lazy from pibmo_relay.sites.outgoing import check_can_leave
+lazy from pibmo_relay.sites.secrets import load_secrets
+lazy from pibmo_relay.sites.settings import Settings
 
 
 class Screen:
@@ -18,9 +21,6 @@ class Screen:
         self._known = environment_secrets(os.environ)
         # Only a machine with a route has a vault's secrets, so no other loads the code for them.
         if (store.state_dir / "sites").is_dir():
-            from pibmo_relay.sites.secrets import load_secrets
-            from pibmo_relay.sites.settings import Settings
-
             self._known = load_secrets(Settings(store.state_dir)).values
 
     def check(
@@ -35,8 +35,6 @@ class Screen:
         `files` are its attachments, by name. `allow_secret` counts only within the team.
         """
         if leaves_site(message):
-            from pibmo_relay.sites.outgoing import check_can_leave
-
             check_can_leave(message, files, self._store)
         elif not allow_secret and (found := locate_credential(message, files, self._known)):
             raise RelayError(

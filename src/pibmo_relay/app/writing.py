@@ -27,6 +27,7 @@ from pibmo_relay.store.selections import finished
 from pibmo_relay.store.transaction import Transaction
 from pibmo_relay.sync.committer import Plan
 from pibmo_relay.sync.replica import Delivery
+lazy from pibmo_relay.app.attachments import read_files
 
 
 class Content(TypedDict, total=False):
@@ -245,7 +246,5 @@ def _is_unkeyed(change: Change) -> bool:
 async def _loaded(draft: Draft) -> Draft:
     if not draft.attach:
         return draft
-    from pibmo_relay.app.attachments import read_files
-
     files = await trio.to_thread.run_sync(read_files, draft.attach, abandon_on_cancel=True)
     return replace(draft, attach=files)

@@ -41,7 +41,7 @@ class Handover:
 
 
 # Takes each handover to the caller's thread, and then None once the job has ended.
-Post = Callable[[Handover | None], object]
+type Post = Callable[[Handover | None], object]
 
 
 class Job:

@@ -7,6 +7,7 @@ from functools import partial, wraps
 import trio
 
 from pibmo_relay.app import relay
+lazy from pibmo_relay.clients.asyncio_relay import open_on_thread
 
 
 def _under_either_loop[**P](
@@ -18,8 +19,6 @@ def _under_either_loop[**P](
         if trio.lowlevel.in_trio_task():
             opening = opener(*args, **keywords)
         else:
-            from pibmo_relay.clients.asyncio_relay import open_on_thread
-
             opening = open_on_thread(partial(opener, *args, **keywords))
         async with opening as opened:
             yield opened

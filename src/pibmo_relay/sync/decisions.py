@@ -10,8 +10,8 @@ from pibmo_relay.sync.policy import Setback
 LARGE = 256 << 10
 """Bytes. A bundle over this travels alone, and so much may go along with a write for free."""
 
-Step = Literal["fetch", "push", "park", "follow", "upload", "probe", "hold back", "give up"]
-Event = Literal[
+type Step = Literal["fetch", "push", "park", "follow", "upload", "probe", "hold back", "give up"]
+type Event = Literal[
     "done",
     # Of a fetch: another member is about to land all that is parked.
     "crowd",

@@ -16,7 +16,7 @@ from pibmo_relay.sync.pushing import Pusher
 from pibmo_relay.sync.sweeping import Sweeper
 
 # The limit to set if a declined push lands without its extras.
-Blame = Literal["no_binding", "sweep_apart"]
+type Blame = Literal["no_binding", "sweep_apart"]
 
 
 @dataclass

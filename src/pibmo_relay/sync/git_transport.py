@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import TYPE_CHECKING
 
 import trio
 
@@ -23,9 +22,7 @@ from pibmo_relay.store.upstream import Upstream
 from pibmo_relay.sync.failures import failure, rejection
 from pibmo_relay.sync.process import Finished, run_remote_git
 from pibmo_relay.sync.transport import Flow, PushReport, Update
-
-if TYPE_CHECKING:
-    from pibmo_relay.sync.ssh import SharedConnection
+lazy from pibmo_relay.sync.ssh import SharedConnection, share_connection
 
 FETCH = (
     *("-c", "core.fsync=objects", "-c", "core.fsyncMethod=batch"),
@@ -142,8 +139,6 @@ class GitTransport:
         )
 
     async def _share(self, url: str) -> SharedConnection | None:
-        from pibmo_relay.sync.ssh import share_connection
-
         now, known = trio.current_time(), self._settings
 
         def share() -> SharedConnection | None:

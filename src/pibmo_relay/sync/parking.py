@@ -35,7 +35,7 @@ _EASING = 1.3
 # Among so few, a fetch that comes too early wastes less than a look before it would.
 _FEW = 12
 
-Place = Literal["leader", "follower", "hopeful", "not parked"]
+type Place = Literal["leader", "follower", "hopeful", "not parked"]
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import Literal
 # Why a round ended without delivering. The clone was "behind"; or it lost a race and has just
 # "parked", was "outrun" with its mail parked already, or cannot park and must "race" again; or
 # the remote is "stalled".
-Setback = Literal["behind", "parked", "outrun", "race", "stalled"]
+type Setback = Literal["behind", "parked", "outrun", "race", "stalled"]
 
 _LONGEST_SILENCE = 20.0
 _READS_A_SECOND = 3.5

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import trio
 
@@ -15,9 +14,7 @@ from pibmo_relay.store.leases import upkeep_is_due
 from pibmo_relay.store.locks import FileLock
 from pibmo_relay.sync.nursery import plain_nursery
 from pibmo_relay.sync.policy import poll_interval
-
-if TYPE_CHECKING:
-    from pibmo_relay.sync.replica import Replica
+lazy from pibmo_relay.sync.replica import Replica
 
 _TICK = 0.25
 # A host that takes no push is asked again after this many seconds, and not at every poll.

@@ -11,6 +11,7 @@ from pibmo_relay.store.adopt import open_store
 from pibmo_relay.store.clone import Notify, Store
 from pibmo_relay.store.failures import explained
 from pibmo_relay.sync.runtime import Runtime
+lazy from pibmo_relay.sync.repair import RECENT, repair_objects
 
 
 class Worker:
@@ -40,8 +41,6 @@ class Worker:
 
     async def repair(self) -> None:
         """Set damaged objects aside, and download the whole branch again."""
-        from pibmo_relay.sync.repair import repair_objects
-
         async with self._lock:
             await repair_objects(
                 self.store.path, self.store.notify, self.store.patience, depth=None
@@ -68,8 +67,6 @@ async def _mending[T](
     with suppress(DamagedError):
         return await runtime.run_blocking(work)
     reopen()  # A read that races a repack can miss an object once.
-    from pibmo_relay.sync.repair import RECENT, repair_objects
-
     for depth in (RECENT, None):
         with suppress(DamagedError):
             return await runtime.run_blocking(work)
