@@ -2,6 +2,7 @@
 
 import os
 import sys
+lazy import subprocess
 
 from pibmo_relay.store.files import StrPath, state_path
 
@@ -14,18 +15,17 @@ def start_background(store: StrPath) -> int:
     with open(state_path(store, "polled"), "w"):
         pass
     done, held = os.pipe()
-    # A host waits for all that holds a hook's output, and may kill the hook's process group.
-    streams = [
-        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-        (os.POSIX_SPAWN_DUP2, held, 1),
-        (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
-    ]
     module = (sys.executable, "-Pm", "pibmo_relay.sync.background", os.path.abspath(store))
     try:
-        shell = os.posix_spawn(
-            _DETACH[0], [*_DETACH, *module], os.environ, file_actions=streams, setsid=True
+        # A host waits for all that holds a hook's output, and may kill the hook's process group.
+        # `os.posix_spawn` would save an import, but some builds of Python lack its `setsid`.
+        subprocess.run(
+            [*_DETACH, *module],
+            stdin=subprocess.DEVNULL,
+            stdout=held,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
         )
-        os.waitpid(shell, 0)
     except OSError:
         os.close(done)
         raise
