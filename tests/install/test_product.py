@@ -115,7 +115,7 @@ def test_a_refusal_in_the_repo_also_leaves_the_roster_alone(installed):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        (".claude/settings.json", '{"a": 1,\n}', "line 2"),
+        (".claude/settings.json", '{"a": 1,\n"b"}', "line 2"),
         (".claude/settings.json", '{"a": 1, "a": 2}', "'a' appears twice"),
         (".claude/settings.json", "[]", "not a JSON object"),
         (".claude/settings.json", '{"hooks": []}', "'hooks' is not an object"),

@@ -1,8 +1,9 @@
 """`pibmo-relay mcp`."""
 
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
-lazy from importlib.util import find_spec
 
 import typer
 lazy import trio
@@ -32,5 +33,7 @@ def mcp(
             raise
         store, role = current(ctx).look(settle, offline=False)
 
+    # Naming `serve` loads it, which is the rest of the check.
+    serving = partial(serve, store, role)
     if not check:
-        trio.run(serve, store, role)
+        trio.run(serving)
