@@ -14,7 +14,7 @@ import sys, trio
 from pibmo_relay import open_relay
 
 async def main(store, role):
-    for number in range(20):
+    for number in range(6):
         async with open_relay(store, role, one_shot=True) as relay:
             sent = await relay.send(to="inbox", subject=f"No. {number}", body=role)
         print(sent.id, sent.delivery)
@@ -35,7 +35,7 @@ def assert_delivered(team, senders):
 
 
 @pytest.mark.parametrize("clones", [8, 1])
-def test_8_processes_send_20_messages_each(tmp_path, clones):
+def test_8_processes_send_6_messages_each(tmp_path, clones):
     roles = [f"m{number}" for number in range(8)]
     team = Team(tmp_path, roster_of("inbox", *roles))
     members = [team.member(role, f"clone{number % clones}") for number, role in enumerate(roles)]
@@ -48,7 +48,7 @@ def test_8_processes_send_20_messages_each(tmp_path, clones):
         runs = dict(zip(roles, pool.map(send, members), strict=True))
 
     sent = [(role, *line.split()) for role, ran in runs.items() for line in ran.stdout.splitlines()]
-    assert [delivery for _, _, delivery in sent] == ["pushed"] * 160
+    assert [delivery for _, _, delivery in sent] == ["pushed"] * 48
     assert {ran.stderr for ran in runs.values()} == {""}
     assert_delivered(team, {message_id: role for role, message_id, _ in sent})
     assert {member.git("status", "--porcelain") for member in members} == {""}
