@@ -4,10 +4,10 @@ from tests.support import cli, git, run
 
 
 def test_the_demo_delivers_everything_and_its_commands_work(tmp_path):
-    shown = cli("demo", "--dir", tmp_path / "a demo", "--messages", "2").stdout
+    shown = cli("demo", "--dir", tmp_path / "a demo", "--messages", "1").stdout
 
     files = git(tmp_path / "a demo" / "remote.git", "ls-tree", "--name-only", "main:mail")
-    assert len(files.split()) == 16 + 5 + 5
+    assert len(files.split()) == 8 + 5 + 5
     assert shown.count(' took "Mend') == 5
     commands = shown.partition("Carry on by hand:")[2].strip().splitlines()
     _, read, found, team = (run(*shlex.split(command)).stdout for command in commands)

@@ -38,6 +38,11 @@ class Agent:
         assert ran.stderr == ""
         return ran.json if ran.stdout else None
 
+    def hurried(self, event, setting):
+        """The same, after `setting` has cut one of its waits short."""
+        program = f"from pibmo_relay.hooks import entry; {setting}; entry.main(entry.sys.argv[1:])"
+        return run(sys.executable, "-c", program, *self.options, input=self.payload(event)).json
+
 
 @pytest.fixture
 def lead(team):
@@ -245,7 +250,7 @@ def test_a_remote_that_hangs_does_not_hold_the_session_up(team, home):
     hang = f"until [ -e '{gate}' ]; do sleep 0.1; done; git-upload-pack"
     team.analyst.git("config", "remote.origin.uploadpack", hang)
     try:
-        answer = agent("start")
+        answer = agent.hurried("start", "entry.polling._PATIENCE = 0.1")
     finally:
         gate.touch()
     assert "slow to answer" in answer["systemMessage"]
@@ -256,10 +261,8 @@ def test_a_remote_that_hangs_does_not_hold_the_session_up(team, home):
 def test_a_hook_that_cannot_finish_gives_up_and_says_so(lead, agent):
     agent("start")
     lock = FileLock(next((lead.store / ".git/relay/hooks").glob("*.lock")))
-    hurried = "from pibmo_relay.hooks import entry as e; e.DEADLINE = 1; e.main(sys.argv[1:])"
     with lock.held(0):
-        command = (sys.executable, "-c", f"import sys; {hurried}", *agent.options)
-        assert "took over 1 s" in run(*command, input=agent.payload("stop")).json["systemMessage"]
+        assert "took over 1 s" in agent.hurried("stop", "entry.DEADLINE = 1")["systemMessage"]
 
 
 def test_a_wrong_store_is_visible_and_never_blocks(home):
@@ -303,10 +306,10 @@ def test_damaged_state_a_closed_pipe_and_bad_usage_never_block(lead, agent):
 @pytest.mark.parametrize("host", HOSTS.values(), ids=HOSTS)
 def test_each_hosts_registered_commands_answer_in_its_own_terms(tmp_path, host):
     app = Project(tmp_path / "app", {"src/main.c": ""})
-    app.install("--members", "lead=.,analyst", "--agents", host.name)
+    app.set_up(host.name)
     *banners, stop = (host.events[name] for name in ("start", "prompt", "tool", "stop"))
     for event in banners:
-        app.mail("--from", "analyst", "send", "--to", "lead", "--subject", event, "--body", "b")
+        app.member("analyst").send("lead", event)
         answer = fire(app.root, host.name, event, cwd=app / "src")
         assert answer["hookSpecificOutput"]["hookEventName"] == event
         assert f'"{event}"' in context(answer)
@@ -316,9 +319,9 @@ def test_each_hosts_registered_commands_answer_in_its_own_terms(tmp_path, host):
 def test_an_agent_that_visits_a_teammates_worktree_stays_itself(tmp_path):
     app = Project(tmp_path / "app")
     theirs = app.worktree("app-analyst")
-    app.install("--members", "lead=.,analyst", "--agents", "claude")
+    app.set_up()
     fire(app.root, "claude", "SessionStart")
-    app.mail("send", "--to", "analyst", "--subject", "s", "--body", "b")
+    app.member("lead").send()
     assert fire(app.root, "claude", "PostToolUse", cwd=theirs) is None
 
 

@@ -12,6 +12,6 @@ def app(tmp_path):
 @pytest.fixture
 def installed(app):
     """The same, set up for Claude Code and committed, with this checkout as lead."""
-    app.install("--members", "lead=.,analyst", "--agents", "claude")
+    app.set_up()
     app.commit()
     return app

@@ -2,7 +2,8 @@
 
 import json
 
-from tests.support import git, install, run
+from pibmo_relay.app.install import InstallOptions, choose_repo, parse_hosts, set_up
+from tests.support import Member, block_on, git, install, run
 
 HOOK_FILES = {
     "claude": ".claude/settings.json",
@@ -40,6 +41,20 @@ class Project:
 
     def install(self, *args, **options):
         return install(*args, cwd=self.root, **options)
+
+    def set_up(self, agents="claude", **options):
+        """As `install --members lead=.,analyst --agents AGENTS`, without a process."""
+        wanted = InstallOptions(
+            store=self.store,
+            repo=choose_repo(str(self.root)),
+            members={"lead": self.root, "analyst": None},
+            agents=parse_hosts(agents),
+            **options,
+        )
+        block_on(set_up, wanted, lambda _: None)
+
+    def member(self, role):
+        return Member(self.store, role)
 
     def mail(self, *args, **options):
         return run(self / "tools/mail.sh", *args, **{"cwd": self.root, **options})

@@ -12,7 +12,7 @@ from tests.support import git, run
 
 @pytest.fixture
 def everywhere(app):
-    app.install("--members", "lead=.,analyst", "--agents", "claude,codex,gemini", "--wake")
+    app.set_up("claude,codex,gemini", wake=True)
     app.commit()
     return app
 
@@ -54,7 +54,7 @@ def test_a_broken_set_up_is_said_and_neither_blocks_nor_wakes(everywhere, breaka
 
 
 def test_claudes_hooks_work_for_a_host_that_sets_no_variable(installed):
-    installed.mail("--role", "analyst", "send", "--to", "lead", "--subject", "Found", "--body", "b")
+    installed.member("analyst").send("lead", "Found")
     options = {"cwd": installed / "tools", "env": {"CLAUDE_PROJECT_DIR": ""}}
     assert "Found" in context(fire(installed.root, "claude", "SessionStart", **options))
 
@@ -63,7 +63,7 @@ def test_the_scripts_run_in_a_checkout_made_with_autocrlf(installed):
     git(installed.root, "config", "core.autocrlf", "true")
     tree = installed.worktree("app-analyst")
     assert b"\r\n" in (tree / "README").read_bytes()
-    installed.mail("send", "--to", "analyst", "--subject", "Found", "--body", "b")
+    installed.member("lead").send(subject="Found")
     assert "Found" in context(fire(tree, "claude", "SessionStart"))
     assert installed.install("--repo", tree, "--json").json["files"] == []
 

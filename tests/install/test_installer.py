@@ -9,15 +9,14 @@ import pytest
 
 from pibmo_relay.locate import recorded_role
 from tests.install.project import Project
-from tests.support import BIN, cli, git, install, run
+from tests.support import BIN, Member, cli, git, install, run
 
 BOM = b"\xef\xbb\xbf"
 
 
 def members(store):
-    return {
-        m["role"]: m for m in cli("--store", store, "who", "--offline", "--json").json["members"]
-    }
+    who = Member(store, None).do("who", offline=True).as_json()
+    return {member["role"]: member for member in who["members"]}
 
 
 def commits(store):
@@ -85,7 +84,7 @@ def test_changing_the_roster_is_one_commit_and_keeps_what_was_not_mentioned(app)
     assert said.partition("\n")[0].endswith(": added builder")
     assert members(app.store)["lead"]["persona"] == "Plans"
 
-    app.mail("member", "retire", "builder")
+    app.member(None).do("retire_member", "builder")
     app.install("--members", "lead,analyst")
     statuses = {role: member["status"] for role, member in members(app.store).items()}
     assert statuses == {"lead": "active", "analyst": "active", "builder": "retired"}
@@ -102,18 +101,18 @@ def test_a_roster_change_from_a_stale_clone_keeps_a_teammates_change(team):
 
 
 def test_a_remote_added_later_gets_the_mail_so_far(installed, team):
-    sent = installed.mail("send", "--to", "analyst", "--subject", "s", "--body", "b", "--json").json
+    sent = installed.member("lead").send()
     installed.install("--remote-url", os.path.relpath(team.remote, installed.root))
-    assert (sent["delivery"], team.mail()) == ("local", [sent["id"]])
+    assert (sent.delivery, team.mail()) == ("local", [sent.id])
 
 
 def test_two_stores_with_mail_are_joined_only_by_merge(installed, team):
-    ours = installed.mail("send", "--to", "analyst", "--subject", "s", "--body", "b", "--json").json
+    ours = installed.member("lead").send()
     theirs = team.lead.send()
     assert "--merge" in installed.install("--remote-url", team.remote, expect=1).stderr
     assert team.mail() == [theirs.id]
     installed.install("--remote-url", team.remote, "--merge")
-    assert team.mail() == sorted([ours["id"], theirs.id])
+    assert team.mail() == sorted([ours.id, theirs.id])
 
 
 def test_installing_from_a_linked_worktree_serves_them_all(app):

@@ -1,7 +1,6 @@
 """The commands in the docs, taken from the pages and run as written."""
 
 import re
-import shlex
 from pathlib import Path
 
 from tests.install.project import Project
@@ -44,21 +43,21 @@ def test_getting_started_word_for_word(home):
 
 
 def test_the_wait_loop_starts_an_agent_when_there_is_mail(installed):
-    installed.mail("--role", "analyst", "send", "--to", "lead", "--subject", "Here", "--body", "b")
+    installed.member("analyst").send("lead")
     agent = "gemini() { ./tools/mail.sh read; return 1; }\n"
     run("sh", "-c", agent + blocks("agents.md", "sh")[0], cwd=installed.root)
-    assert installed.mail("list", "--unread", "--json").json["total"] == 0
+    assert installed.member("lead").inbox(unread=True) == []
 
 
 def test_the_cron_line_delivers_silently_from_an_empty_environment(home, team):
     app = Project(home / "code" / "app")
-    app.install("--members", "lead=.,analyst", "--remote-url", team.remote)
-    queued = app.mail(*shlex.split("send --to analyst --subject s --body b --queue --json")).json
+    app.set_up("none", remote_url=str(team.remote))
+    queued = app.member("lead").send(queue=True)
     (line,) = blocks("automation.md", "crontab")
 
     ran = run("env", "-i", f"HOME={home}", "PATH=/usr/bin:/bin", "sh", "-c", line.split(None, 5)[5])
 
-    assert (ran.stdout, ran.stderr, team.mail()) == ("", "", [queued["id"]])
+    assert (ran.stdout, ran.stderr, team.mail()) == ("", "", [queued.id])
 
 
 def test_the_workflows_flush_lands_parked_mail_from_a_shallow_checkout(team, tmp_path):

@@ -65,7 +65,7 @@ def test_install_merges_twice_is_no_diff_and_uninstall_restores_every_byte(tmp_p
     again = app.install("--members", "lead,analyst", "--json").json
     assert (again["action"], again["files"], app.files()) == ("unchanged", [], once)
 
-    app.mail("--role", "lead", "send", "--to", "analyst", "--subject", "Kept", "--body", "b")
+    app.member("lead").send(subject="Kept")
     app.install("--uninstall", "--dry-run")
     assert app.files() == once
     assert str(app.store) in app.install("--uninstall").stdout

@@ -21,7 +21,7 @@ def sourced(text):
 def test_a_path_full_of_shell_syntax_stays_text(tmp_path):
     app = Project(tmp_path / """my "dir" $HOME's `touch ran` $(touch ran) #é\\""" / "app")
     app.install("--members", "lead=.,analyst", "--agents", "claude,gemini")
-    app.mail("--role", "analyst", "send", "--to", "lead", "--subject", "Found", "--body", "b")
+    app.member("analyst").send("lead", "Found")
 
     assert cli("who", "--json", cwd=app.root).json["store"] == str(app.store)
     for host in ("claude", "gemini"):

@@ -58,7 +58,7 @@ def analyst(team):
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_the_registered_command_serves_stdio_as_a_role_that_stays_fixed(tmp_path, mode):
     app = Project(tmp_path / "app", {"src/main.c": ""})
-    app.install("--members", "lead=.,analyst", "--agents", "claude")
+    app.set_up()
     registered = app.json(".mcp.json")["mcpServers"]["mail"]
     server = StdioServerParameters(**registered, cwd=app / "src", env=dict(os.environ))
 
@@ -69,7 +69,7 @@ async def test_the_registered_command_serves_stdio_as_a_role_that_stays_fixed(tm
         assert all(
             tool.description and "role" not in tool.input_schema["properties"] for tool in listed
         )
-        app.install("--role", "analyst")
+        app.write({".relay/role": "analyst\n"})
         sent = await caller(client)("send", to=["analyst"], subject="Hello", body="b")
 
     assert sent["from"] == "lead"
