@@ -53,11 +53,11 @@ def test_edited_and_long_deleted_mail_is_restored_from_history(team):
     )
     newcomer = team.builder
 
-    assert f"mail/{edited}.md was edited" in team.lead.cli("doctor", expect=1).stdout
+    assert f"mail/{edited}.md was edited" in str(team.lead.do("doctor").findings)
     shown = newcomer.cli("doctor", "--history", expect=1).stdout
     assert f"mail/{edited}.md was edited" in shown
     assert f"mail/{deleted}.md was deleted" in shown
-    assert "fixed" in newcomer.cli("doctor", "--history", "--fix").stdout
+    assert newcomer.do("doctor", history=True, fix=True).fixed
 
     assert git(team.remote, "rev-parse", "main^{tree}") == tree
     assert team.lead.do("doctor").findings == []

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 import pytest
 import trio
 
-from pibmo_relay import NoVerdictError, RelayError, UnavailableError
+from pibmo_relay import Draft, NoVerdictError, RelayError, UnavailableError
 from pibmo_relay.mailbox.workload import lost_leases
 from pibmo_relay.model.layout import AUTO_UPGRADE_FILE
 from pibmo_relay.store import grants
@@ -70,8 +70,9 @@ def test_only_a_recipient_can_take_and_only_a_task(desk, post):
         assert caught.value.code == code
 
 
-async def test_workers_at_once_drain_each_task_exactly_once(team, post):
-    tasks, done = [post(f"Task {n}") for n in range(9)], []
+async def test_workers_at_once_drain_each_task_exactly_once(team):
+    drafts = [Draft(to="@builders", subject="Build", body="b", any=True)] * 6
+    tasks, done = team.lead.do("send_batch", drafts).ids, []
     members = [getattr(team, role) for role in BUILDERS] + [team.member("ann", "second")]
 
     async def work(member):

@@ -9,8 +9,8 @@ from tests.support import BIN, git, run
 from tests.test_docs import blocks
 
 
-def test_a_task_goes_round_by_command_with_the_documented_exits(team):
-    lead, ann, bob = team.lead, team.ann, team.bob
+def test_a_task_goes_round_by_command_with_the_documented_exits(desk):
+    lead, ann, bob = desk.lead, desk.ann, desk.bob
     words = ("--subject", "Port \x1b[2J", "--body", "Go.", "--json")
     task = lead.cli("send", "--any", "--to", "@builders", *words).json
     assert (task["type"], task["task"], task["to"]) == ("request", True, ["ann", "bob", "cat"])
@@ -24,8 +24,11 @@ def test_a_task_goes_round_by_command_with_the_documented_exits(team):
     assert "taken by ann" in shown
     assert "\x1b" not in shown
 
+
+def test_a_claim_with_no_verdict_exits_75(team):
+    bob = team.bob
     team.remote.rename(team.root / "gone")
-    assert "no verdict" in bob.cli("reserve", "a", "--timeout", "0.5", expect=75).stderr
+    assert "no verdict" in bob.cli("reserve", "a", "--timeout", "0.2", expect=75).stderr
 
 
 def test_watch_prints_json_lines_as_they_come(desk, post):
