@@ -202,12 +202,12 @@ def test_finding_an_id_opens_one_bound_file(tmp_path, catalogue):
 
     tx = Transaction(store.snapshot())
     tx.add_message(message(99, keyed=True))
-    assert store.objects.bound.file.cache_info().misses == 0
+    assert len(store.objects.bound._files) == 0
     assert tx.mark("analyst", mail[7].id, "read", START, 3)
     assert tx.locate(mail[6].id, 3) == 3
-    assert store.objects.bound.file.cache_info().misses == 1
+    assert len(store.objects.bound._files) == 1
     assert tx.locate(mail[20].id) == 10
-    assert store.objects.bound.file.cache_info().misses == 2
+    assert len(store.objects.bound._files) == 2
 
 
 def shown(q):
