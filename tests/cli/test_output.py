@@ -100,6 +100,18 @@ def test_a_closed_pipe_fails_a_read_but_not_a_send(team, command):
     assert team.analyst.inbox(unread=True) == [sent]
 
 
+def test_a_reader_that_leaves_half_way_leaves_the_message_unread(team):
+    analyst = team.member("analyst", remote=False)
+    sent = team.member("lead", "analyst").send(body="x" * 500_000).id
+    with subprocess.Popen(
+        [BIN / "pibmo-relay", "--store", analyst.store, "--role", "analyst", "read", sent],
+        stdout=subprocess.PIPE,
+        env=os.environ | {"PYTHONUNBUFFERED": "1"},
+    ) as reading:
+        assert reading.stdout.read(3) == b"id:"
+    assert (reading.returncode, analyst.inbox(unread=True)) == (1, [sent])
+
+
 def test_the_banner_is_bounded(team):
     team.lead.do("send_batch", [Draft(to="analyst", subject="x" * 998, body="y" * 5000)] * 500)
 

@@ -96,8 +96,11 @@ class Session:
         self._printed = True
         if sys.stdout is None:
             raise RelayError("output", "Cannot print: stdout is closed.")
+        left = memoryview(text.encode(errors="backslashreplace"))
         try:
-            sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+            # Under PYTHONUNBUFFERED, a write that is cut short only returns a smaller count.
+            while left:
+                left = left[sys.stdout.buffer.write(left) :]
             sys.stdout.flush()
         except OSError as error:
             raise RelayError("output", f"Cannot print: {error.strerror}.") from None
