@@ -88,6 +88,7 @@ def test_multipart_shows_the_plain_text_and_names_the_rest():
         ("first-run <first-run@office.test>", "first-run.no-team"),
         ("lead", "lead.no-team"),
         ("Zoë Lima <Zoe+ci@example.test>", "zoe-ci.no-team"),
+        ("=?utf-8?q?Lima=2C_Zo=C3=AB?= <zoe@example.test>", "zoe.no-team"),
     ],
 )
 def test_a_sender_with_no_team_gets_an_address_that_no_role_can_have(sender, address):

@@ -99,8 +99,10 @@ def _letter(root: Part, original: bytes) -> Letter:
 
     if len(every("from")) != 1:
         raise _refusal("it needs exactly one From header, in UTF-8 or ASCII, above a blank line")
-    senders = _senders(every("from")) or _senders(_mended(every("from")))
-    if len(senders) != 1:
+    # Decoded, a name may hold a comma that was not there to separate addresses.
+    spellings = (every("from"), _mended(every("from")), [_valid(str(root["From"]))])
+    senders = next((found for found in map(_senders, spellings) if len(found) == 1), ())
+    if not senders:
         raise _refusal("its From is not one address like 'role.team'")
 
     leaves = list(_leaves(root))
