@@ -204,6 +204,10 @@ def test_bad_input_gets_one_line_and_writes_nothing(app, tmp_path, args, stdin, 
     assert (app.files(), sorted(os.listdir(tmp_path))) == before
 
 
+def test_an_empty_role_is_not_taken_for_none(app):
+    assert "it is empty" in app.install("--members", "lead", "--role", "", expect=2).stderr
+
+
 def test_a_dry_run_lists_what_the_real_run_does_and_changes_nothing(app, team, tmp_path):
     args = ("--members", "lead", "--agents", "codex", "--remote-url", team.remote, "--json")
     before = (app.files(), sorted(os.listdir(tmp_path)))

@@ -44,7 +44,12 @@ def install(
     ] = False,
     checkout_role: Annotated[
         str | None,
-        typer.Option("--role", metavar="ROLE", help="The member that works in this checkout."),
+        typer.Option(
+            "--role",
+            metavar="ROLE",
+            help="The member that works in this checkout.",
+            callback=_not_empty,
+        ),
     ] = None,
     instance: Annotated[
         str | None, _text("NAME", "Call the command tools/NAME.sh. At first: mail.")
