@@ -231,11 +231,11 @@ class Snapshot:
 
     def attachments(self, volume: int, message_id: str) -> list[Entry]:
         """The attachments that are here for a message, whatever its header lists."""
-        if self.folder(layout.attachments_folder(volume)) is None:
+        folder = self.folder(layout.attachments_folder(volume))
+        if folder is None:
             return []
-        entries = (
-            Entry("attachment", volume, message_id, name=str(n)) for n in range(MAX_ATTACHMENTS)
-        )
+        names = (str(n) for n in range(MAX_ATTACHMENTS) if f"{message_id}.{n}" in folder)
+        entries = (Entry("attachment", volume, message_id, name=name) for name in names)
         return [entry for entry in entries if self.has(entry)]
 
     def is_purged(self, message_id: str) -> bool:

@@ -96,7 +96,8 @@ async def run_remote_git(
             if process.poll() is None:
                 await _end(process)
         for (fd, _), listener in zip(pipes, listeners, strict=True):
-            _read(fd, listener)
+            while data := _read(fd):
+                listener(data)
     return Finished(
         process.returncode, *(b.decode(errors="replace") for b in (stdout, stderr, packets))
     )
@@ -113,19 +114,18 @@ def _pipe(ours: ExitStack, theirs: ExitStack) -> tuple[int, int]:
 async def _listen(fd: int, listener: Callable[[bytes], None]) -> None:
     while True:
         await trio.lowlevel.wait_readable(fd)
-        if not _read(fd, listener):
+        if (data := _read(fd)) == b"":
             return
+        if data:
+            listener(data)
 
 
-def _read(fd: int, listener: Callable[[bytes], None]) -> bool:
-    """Pass on what is there. Returns False at the end of the pipe."""
+def _read(fd: int) -> bytes | None:
+    """None if nothing is there yet, and no bytes at the end of the pipe."""
     try:
-        data = os.read(fd, 1 << 16)
+        return os.read(fd, 1 << 16)
     except BlockingIOError:
-        return True
-    if data:
-        listener(data)
-    return bool(data)
+        return None
 
 
 async def _exit_of(process: subprocess.Popen[bytes]) -> None:
