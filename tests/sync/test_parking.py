@@ -37,6 +37,25 @@ def test_a_parked_commit_has_no_parent_and_only_the_pending_files(team):
     ]
 
 
+def test_refs_do_not_pile_up_while_the_branch_takes_no_push(team):
+    lead = team.lead
+    ids = [lead.send().id]
+    (team.remote / LOCK).touch()
+
+    async def send_four():
+        async with lead.open(rounds=1) as relay:
+            return [(await relay.send(to="analyst", subject="s", body="b")).id for _ in range(4)]
+
+    ids += trio.run(send_four)
+    assert len(team.parked()) == 2
+
+    (team.remote / LOCK).unlink()
+    lead.do("flush")
+    assert (team.mail(), team.relay_refs()) == (sorted(ids), [])
+    park_and_vanish(team, lead)
+    assert len(team.parked()) == 1
+
+
 def test_the_next_writer_to_fetch_lands_parked_mail_and_names_its_author(team):
     builder = team.builder
     earlier = team.lead.send().id

@@ -20,6 +20,8 @@ from pibmo_relay.store.snapshot import Snapshot
 from pibmo_relay.store.transaction import Transaction
 
 _FILE = "parked.json"
+# While the branch takes no push, each write would park the whole queue again for all to download.
+_MOST_COPIES = 2
 
 
 def write_parked(
@@ -27,16 +29,21 @@ def write_parked(
 ) -> Oid | None:
     """A parentless commit of these bundles and claims, remembered as `family/<commit>`.
 
-    None if there is nothing to park, as when another process has just seen it all land.
+    None if there is nothing to park, as when another process has just seen it all land, or if
+    parking this mail has not helped so far.
     """
     with store.commit_lock():
+        keys, record = [one.key for one in bundles], own_parked(store)
+        copies = [ref for ref, held in record.items() if not set(held).isdisjoint(keys)]
+        if sum(ref.startswith(f"{family}/") for ref in copies) >= _MOST_COPIES:
+            return None
         tx = Transaction(store.base()).apply(change for one in bundles for change in one.changes)
         files = tx.files | {claim.path: claim.encode() for claim in claims}
         if all(content is None for content in files.values()):
             return None
         summary = f"Park {describe(tx.applied) or 'a claim'}"
         commit = restyle(store, write_commit(store.objects, None, files, [], summary), style)
-        _save(store, own_parked(store) | {f"{family}/{commit}": [one.key for one in bundles]})
+        _save(store, record | {f"{family}/{commit}": keys})
     return commit
 
 
