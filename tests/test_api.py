@@ -46,7 +46,7 @@ def test_the_version_is_the_distributions():
         ),
         (
             ["send", "--to", "lead", "--subject", "s", "--body", "b"],
-            {"structlog", "rich", "jinja2"},
+            {"structlog", "rich", "jinja2", "pibmo_relay.mailbox.status"},
         ),
     ],
 )

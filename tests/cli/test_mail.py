@@ -179,3 +179,5 @@ def test_no_root_certificates_are_needed_and_git_gets_the_users_own(team, tmp_pa
     lead.cli("send", "--to", "lead", "--subject", "Plain", "--body", "b", env=none)
     assert seen.read_text() == "/no/file /no/folder\n"
     assert "Plain" in lead.cli("hook", "tool", env=none).stdout
+    team.analyst.send("lead", "Fetched")
+    assert "Fetched" in lead.cli("hook", "start", env=none).stdout

@@ -12,9 +12,9 @@ from pibmo_relay.mailbox.results import Flushed, Rehearsed
 from pibmo_relay.store.adopt import adopt_head
 from pibmo_relay.sync.nursery import plain_nursery
 from pibmo_relay.sync.replica import Delivery, Replica
-from pibmo_relay.sync.watcher import keep_pushing
 lazy from pibmo_relay.model.site_results import RouteReport
 lazy from pibmo_relay.sites.routes import carry, dry_run
+lazy from pibmo_relay.sync.watcher import keep_pushing
 
 
 class Flushing(Core):

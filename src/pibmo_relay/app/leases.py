@@ -11,11 +11,7 @@ import trio
 
 from pibmo_relay.app.callbacks import Callback, call_back
 from pibmo_relay.app.core import Core, use_case
-from pibmo_relay.app.paths import repo_path
 from pibmo_relay.app.transit import if_lost
-from pibmo_relay.app.work_views import Leases, reserved
-from pibmo_relay.mailbox import claims
-from pibmo_relay.mailbox.workload import held_tasks
 from pibmo_relay.model.errors import NoVerdictError, RelayError, UnavailableError
 from pibmo_relay.model.leases import (
     DEFAULT_SECONDS,
@@ -33,6 +29,10 @@ from pibmo_relay.store import grants, leases
 from pibmo_relay.store.clone import Store
 from pibmo_relay.store.files import StrPath
 from pibmo_relay.store.queries import Queries
+lazy from pibmo_relay.app.paths import repo_path
+lazy from pibmo_relay.app.work_views import Leases, reserved
+lazy from pibmo_relay.mailbox import claims
+lazy from pibmo_relay.mailbox.workload import held_tasks
 
 # A clone that heard from the remote this many seconds ago is as current as a crowd allows.
 _JUST_FETCHED = 1.0

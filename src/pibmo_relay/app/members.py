@@ -6,9 +6,9 @@ from typing import Any
 
 from pibmo_relay.app.core import Core, use_case
 from pibmo_relay.mailbox.results import Written
-from pibmo_relay.model.members import with_members, with_retired
 from pibmo_relay.model.roster import Member, Roster
 from pibmo_relay.store.transaction import Transaction
+lazy from pibmo_relay.model.members import with_members, with_retired
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,8 @@ import trio
 
 from pibmo_relay.app.callbacks import Callback, call_back
 from pibmo_relay.app.core import Core, use_case
-from pibmo_relay.app.offline import status
-from pibmo_relay.app.report import briefing_page
-from pibmo_relay.app.results import Messages, ReadMessage, Text
 from pibmo_relay.app.transit import transit
-from pibmo_relay.app.work_views import Presence, who
 from pibmo_relay.mailbox.paging import PAGE_BYTES, Page, choose_page
-from pibmo_relay.mailbox.status import Status, Tracked, track
 from pibmo_relay.mailbox.views import DEFAULT_LIMIT, Listing, Located, Mailbox, Opened
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.message import Message
@@ -27,6 +22,11 @@ from pibmo_relay.store.open_requests import standing
 from pibmo_relay.store.queries import Filters, Queries
 from pibmo_relay.store.transaction import Transaction
 lazy from pibmo_relay.app.attachments import Saved, save_files
+lazy from pibmo_relay.app.offline import status
+lazy from pibmo_relay.app.report import briefing_page
+lazy from pibmo_relay.app.results import Messages, ReadMessage, Text
+lazy from pibmo_relay.app.work_views import Presence, who
+lazy from pibmo_relay.mailbox.status import Status, Tracked, track
 
 
 def json_size(message: Message) -> int:

@@ -8,11 +8,11 @@ import trio
 
 from pibmo_relay.app.core import Core
 from pibmo_relay.app.transit import if_lost
-from pibmo_relay.app.work_views import team_status
-from pibmo_relay.mailbox.activity import Activity
-from pibmo_relay.mailbox.activity import Event as Event
-from pibmo_relay.mailbox.workload import TeamStatus
 from pibmo_relay.sync.replica import Replica
+lazy from pibmo_relay.app.work_views import team_status
+lazy from pibmo_relay.mailbox.activity import Activity
+lazy from pibmo_relay.mailbox.activity import Event as Event
+lazy from pibmo_relay.mailbox.workload import TeamStatus
 
 # Seconds within which a watch says that the remote has stopped answering.
 _FAILURE_CHECK = 5.0

@@ -12,17 +12,17 @@ from pibmo_relay.app.core import use_case
 from pibmo_relay.app.flushing import Flushing
 from pibmo_relay.app.notices import Notifier
 from pibmo_relay.app.reading import Reading
-from pibmo_relay.app.results import ReadMessage
 from pibmo_relay.app.writing import Content, Writing
 from pibmo_relay.mailbox.results import Sent
 from pibmo_relay.mailbox.views import Listing, Mailbox
-from pibmo_relay.mailbox.workload import never_seen
 from pibmo_relay.model.compose import leaves_site
 from pibmo_relay.model.errors import TimedOutError
 from pibmo_relay.model.message import DEFAULT_WAIT, Message
 from pibmo_relay.store.contact import last_failure
 from pibmo_relay.sync.policy import Policy
 from pibmo_relay.sync.replica import open_replica
+lazy from pibmo_relay.app.results import ReadMessage
+lazy from pibmo_relay.mailbox.workload import never_seen
 
 # Seconds between looks at whether the remote has stopped answering.
 _TICK = 1.0

@@ -9,10 +9,8 @@ import trio
 
 from pibmo_relay.app.core import Core, use_case
 from pibmo_relay.mailbox.addressed import Addressed, addressed, remember
-from pibmo_relay.mailbox.requests import find_parent, reply_notices, to_cancel
 from pibmo_relay.mailbox.results import Changed, Sent, Written
 from pibmo_relay.mailbox.views import Located
-from pibmo_relay.mailbox.workload import lost_leases
 from pibmo_relay.model.compose import Attach, Draft
 from pibmo_relay.model.errors import RelayError
 from pibmo_relay.model.layout import is_random
@@ -23,11 +21,13 @@ from pibmo_relay.store.bundles import key_of
 from pibmo_relay.store.changes import Add, Change
 from pibmo_relay.store.grants import held_nonces
 from pibmo_relay.store.queries import Queries
-from pibmo_relay.store.selections import finished
 from pibmo_relay.store.transaction import Transaction
 from pibmo_relay.sync.committer import Plan
 from pibmo_relay.sync.replica import Delivery
 lazy from pibmo_relay.app.attachments import read_files
+lazy from pibmo_relay.mailbox.requests import find_parent, reply_notices, to_cancel
+lazy from pibmo_relay.mailbox.workload import lost_leases
+lazy from pibmo_relay.store.selections import finished
 
 
 class Content(TypedDict, total=False):

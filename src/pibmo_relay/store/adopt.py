@@ -10,14 +10,14 @@ from pibmo_relay.model.layout import ROSTER_FILE, parse_path
 from pibmo_relay.model.roster import MAX_ROSTER, Roster, parse_roster
 from pibmo_relay.model.text import inert
 from pibmo_relay.store import refs
-from pibmo_relay.store.changes import MergeRoster, additions
 from pibmo_relay.store.clone import LOCK_PATIENCE, Notify, Store
 from pibmo_relay.store.differences import differences, same
 from pibmo_relay.store.failures import explained
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.repository import not_a_store
 from pibmo_relay.store.snapshot import Snapshot
-from pibmo_relay.store.transaction import Transaction
+lazy from pibmo_relay.store.changes import MergeRoster, additions
+lazy from pibmo_relay.store.transaction import Transaction
 
 
 def open_store(

@@ -12,16 +12,16 @@ import pygit2
 from pibmo_relay.events import emit
 from pibmo_relay.model.clock import Clock, system_clock
 from pibmo_relay.store import refs
-from pibmo_relay.store.binding import bind, bind_new
-from pibmo_relay.store.changes import Change, describe, unpushed
-from pibmo_relay.store.commits import release_packs
 from pibmo_relay.store.failures import explained
 from pibmo_relay.store.locks import FileLock
 from pibmo_relay.store.objects import Objects, Oid
 from pibmo_relay.store.repository import open_repository
 from pibmo_relay.store.snapshot import Snapshot
-from pibmo_relay.store.transaction import Transaction
-from pibmo_relay.store.upstream import Upstream, find_upstream
+lazy from pibmo_relay.store.binding import bind, bind_new
+lazy from pibmo_relay.store.changes import Change, describe, unpushed
+lazy from pibmo_relay.store.commits import release_packs
+lazy from pibmo_relay.store.transaction import Transaction
+lazy from pibmo_relay.store.upstream import Upstream, find_upstream
 
 type Notify = Callable[[str], None]
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pibmo_relay.events import emit
 from pibmo_relay.store.clone import Store
-from pibmo_relay.store.fetches import forget_abandoned
 from pibmo_relay.store.git import GIT, git_environment
 from pibmo_relay.store.locks import FileLock
+lazy from pibmo_relay.store.fetches import forget_abandoned
 
 MAX_LOOSE = 2000
 MAX_PACKS = 24

@@ -12,13 +12,14 @@ from pathlib import Path
 import trio
 
 from pibmo_relay.model.errors import RelayError
+from pibmo_relay.store.libgit2 import load_without_certificates
 from pibmo_relay.store.locks import FileLock
 from pibmo_relay.store.notices import keep_notice
-from pibmo_relay.sync import watcher
 from pibmo_relay.sync.locks import holding
 from pibmo_relay.sync.policy import Policy
-from pibmo_relay.sync.replica import open_replica
-from pibmo_relay.sync.runtime import Runtime
+lazy from pibmo_relay.sync import watcher
+lazy from pibmo_relay.sync.replica import open_replica
+lazy from pibmo_relay.sync.runtime import Runtime
 
 # Only silence ends a transfer here.
 _POLICY = Policy(rounds=4, timeout=math.inf, read_timeout=math.inf)
@@ -45,5 +46,6 @@ def _close_stdout() -> None:
 
 
 if __name__ == "__main__":
+    load_without_certificates()
     with suppress(RelayError):
         trio.run(sync, Path(sys.argv[1]), Runtime(), _close_stdout)

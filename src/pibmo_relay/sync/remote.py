@@ -13,11 +13,11 @@ from pibmo_relay.store.fetches import LEADER, Refs, is_parked_name
 from pibmo_relay.store.objects import Oid
 from pibmo_relay.store.parked import read_parked
 from pibmo_relay.store.upstream import Upstream
-from pibmo_relay.sync.downloads import LONG_TRANSFER, downloading, hand_over
 from pibmo_relay.sync.failures import LoginError, SilentError, SyncError, TransientError
 from pibmo_relay.sync.policy import hook_interval, silence_limit
 from pibmo_relay.sync.transport import Flow, Patience, PushReport, Update
 from pibmo_relay.sync.worker import Worker
+lazy from pibmo_relay.sync.downloads import LONG_TRANSFER, downloading, hand_over
 
 _LIMITS_LAST = 3600.0
 # For so long after a silence, a write waits only so long for the first sign of life.

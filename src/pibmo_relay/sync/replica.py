@@ -38,8 +38,8 @@ from pibmo_relay.sync.remote import Remote, Stats
 from pibmo_relay.sync.runtime import Runtime
 from pibmo_relay.sync.steps import Steps
 from pibmo_relay.sync.sweeping import STILL_PARKED
-from pibmo_relay.sync.watcher import watch
 from pibmo_relay.sync.worker import Worker, open_worker
+lazy from pibmo_relay.sync.watcher import watch
 
 _LOCAL_POLL = 0.04
 
