@@ -325,6 +325,9 @@ def test_an_agent_that_visits_a_teammates_worktree_stays_itself(tmp_path):
     assert fire(app.root, "claude", "PostToolUse", cwd=theirs) is None
 
 
-def test_a_hook_takes_the_other_spellings_of_the_common_options(lead):
+@pytest.mark.parametrize("option", ["-q", "--log-format=json"])
+def test_a_hook_takes_the_other_spellings_of_the_common_options(lead, option):
     sent = lead.send()
-    assert sent.id in cli("hook", "start", "--store", lead.store, "--from", "analyst", "-q").stdout
+    assert (
+        sent.id in cli("hook", "start", "--store", lead.store, "--from", "analyst", option).stdout
+    )

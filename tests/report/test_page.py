@@ -34,6 +34,16 @@ def test_the_command_needs_no_role_fetches_first_and_marks_nothing(team, cli, tm
     assert team.builder.do("list", unread=True).total == 1
 
 
+def test_times_follow_daylight_saving(team):
+    with Past(team.lead) as past:
+        past.send(24 * 30, "lead", "analyst", "Winter")
+        past.send(24 * 180, "lead", "analyst", "Summer")
+    berlin = {"TZ": "CET-1CEST,M3.5.0,M10.5.0/3"}
+    page = team.lead.cli("report", "--out", "-", "--offline", env=berlin).stdout
+    assert "15 Dec 2026, 09:30" in page
+    assert "18 Jul 2026, 10:30" in page
+
+
 def test_since_and_stdout(team):
     team.lead.send(subject="Long ago", type="request")
     page = words(team.lead.cli("report", "--out", "-", "--since", "2999-01-01").stdout)

@@ -8,11 +8,13 @@ lazy from typing import NoReturn
 lazy from pibmo_relay.cli import app
 lazy from pibmo_relay.hooks import entry
 
+_FOR_TYPER = ("--help", "-v", "--verbose", "--log-format")
+
 
 def main() -> NoReturn:
     """`pibmo-relay`."""
     _start()
-    if sys.argv[1:2] == ["hook"] and "--help" not in sys.argv:
+    if sys.argv[1:2] == ["hook"] and not any(word.startswith(_FOR_TYPER) for word in sys.argv):
         _leave(entry.main(sys.argv[2:]))
     _leave(app.run(app.relay_command(), "pibmo-relay", sys.argv[1:]))
 

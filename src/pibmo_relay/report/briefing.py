@@ -142,7 +142,7 @@ class Briefing:
 
 
 def gather(q: Queries, clone: CloneView, since: datetime | None, now: datetime) -> Briefing:
-    """Read the index. Times are shown in the zone of `now`."""
+    """Read the index. The chart's days are those in the zone of `now`."""
     leases = live(q.snapshot, now)
     held = {one.task.id: one for one in leases if one.task and is_open(q, one.task.id)}
     state_of = partial(_message_state, q, clone, held)

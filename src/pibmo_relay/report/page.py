@@ -93,7 +93,7 @@ def _environment(briefing: Briefing) -> Environment:
         return "overdue" if now - date >= _OVERDUE else "slow" if now - date >= _SLOW else "fresh"
 
     def local(date: datetime, pattern: str = "%a %-d %b %Y, %H:%M") -> str:
-        return date.astimezone(now.tzinfo).strftime(pattern)
+        return date.astimezone().strftime(pattern)
 
     environment = Environment(
         loader=PackageLoader(__package__, "assets"),
