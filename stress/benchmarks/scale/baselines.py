@@ -24,6 +24,8 @@ from stress.git import BRANCH, HarnessError, git
 _BATCH = 1000
 _BATCH_MEMORY = 400 << 20
 _PAGE_LIMIT = 5_000_000
+# Our commands load pygit2 without root certificates, so the baseline must too.
+_IMPORTER = ("env", f"SSL_CERT_FILE={os.devnull}", "SSL_CERT_DIR=/", sys.executable, "-c")
 
 
 def added_bytes(bench: Bench) -> None:
@@ -59,7 +61,7 @@ def _start_up(bench: Bench, spec: Spec) -> None:
             "`send`": partial(_send, clone),
             "`list --offline`": partial(clone.run, "list", "--offline"),
             "`notify --offline`": partial(clone.run, "notify", "--offline"),
-            **{code: partial(run, sys.executable, "-c", code) for code in (writing, reading)},
+            **{code: partial(run, *_IMPORTER, code) for code in (writing, reading)},
         }
         found = interleave(rivals, 2 * bench.repeats)
     for name, code, bound in zip(
