@@ -88,9 +88,7 @@ def soak_command(
     seeds: Annotated[str, Option(help="Numbers and ranges, such as 1-10,15.")] = "1-20",
     operations: Annotated[int, Option(min=1, help="For each seed.")] = 2500,
     transports: Annotated[str, Option(help="Seeds take turns at these.")] = "path,daemon,http",
-    jobs: Annotated[
-        int | None, Option(min=1, help="By default twice the cores, since faults make runs wait.")
-    ] = None,
+    jobs: Annotated[int | None, Option(min=1, help="By default one for every two cores.")] = None,
     faults: Faults = "all",
     out: Annotated[
         Path | None, Option(file_okay=False, help="Keep results here, and resume from them.")
@@ -105,7 +103,8 @@ def soak_command(
     journal = Journal(out and out / "soak.jsonl")
     passed = {record["command"] for record in journal.records if record["passed"]}
     waiting = [plan for plan in plans if plan.command not in passed]
-    for result in soak(waiting, jobs or 2 * (os.cpu_count() or 1)):
+    # A run keeps two cores busy. With less, its members miss their deadlines through no fault.
+    for result in soak(waiting, jobs or max(1, (os.process_cpu_count() or 1) // 2)):
         journal.add(result)
         team = "Seed {seed} ({members} members, {topology}, {transport})".format(**result["plan"])
         say(
