@@ -122,7 +122,9 @@ class _Model:
             for lease in new:
                 if lease.generation <= highest[parent]:
                     yield Violation("generation", f"{where} grants {lease} after {highest[parent]}")
-                if any(self.branch.holds(f, parent) for f in self.endings.get(lease.claims[0], ())):
+                # A push judges its claims after its mail, which may be the purge of an answer.
+                endings = self.endings.get(lease.claims[0], ())
+                if any(all(self.branch.holds(f, c) for c in (parent, commit)) for f in endings):
                     yield Violation("double-grant", f"{where} grants {lease}, which was finished")
 
     def grants(self) -> Iterator[Violation]:

@@ -57,6 +57,7 @@ def answer(scene, task):
     files[f"roles/b/flags/{task}/read.20260101T000000Z"] = b""
     reply = Request("reply", "b", body=request.body, type="report", target=task)
     scene.do(reply, Outcome("ok", message_id, "pushed"), files | live())
+    return message_id, [path for path in files if message_id in path]
 
 
 @pytest.mark.parametrize(
@@ -150,6 +151,16 @@ def test_a_task_is_held_or_finished_in_the_end_and_is_done_once(scene, task):
     assert scene.rules() == set()
     grant(scene, lease("c", 2, task))
     assert scene.rules() == {"double-grant"}
+
+
+def test_the_push_that_purges_an_answer_may_grant_its_task_again(scene, task):
+    grant(scene, lease("b", 1, task))
+    answer_id, paths = answer(scene, task)
+    scene.do(Request("purge", "a", target=answer_id, offline=True), Outcome("ok", None, "queued"))
+    purged = dict.fromkeys(paths) | {f"purged/{answer_id}": b""}
+    granted = Outcome("ok", task, generation=2)
+    scene.do(Request("take", "c"), granted, purged | live(lease("c", 2, task)))
+    assert scene.rules() == set()
 
 
 def test_a_malformed_list_of_leases_is_caught(scene):
