@@ -9,7 +9,7 @@ import pytest
 
 from pibmo_relay.locate import recorded_role
 from tests.install.project import Project
-from tests.support import BIN, Member, cli, git, install, run
+from tests.support import BIN, Member, cli, git, install, roster_of, run
 
 BOM = b"\xef\xbb\xbf"
 
@@ -281,22 +281,14 @@ def test_an_abandoned_interview_writes_nothing(app):
     assert not app.store.exists()
 
 
-def test_a_stale_team_file_sets_what_it_states_and_undoes_no_other_edit(team):
+def test_a_member_whom_the_config_leaves_out_is_retired_and_keeps_its_mail(team):
     lead = team.lead
-    lead.do("add_member", "tester")
-    lead.do("add_member", "analyst", groups="qa")
-    lead.do("retire_member", "builder")
-    config = ("--no-repo", "--store", lead.store, "--json", "--config", "-")
-    install(*config, input='{"instance_name": "crew"}')
-    stale = [{"role": "lead", "persona": "Plans"}, {"role": "analyst"}, {"role": "builder"}]
+    sent = lead.send(to="builder")
+    config = ("--no-repo", "--store", lead.store, "--config", "-", "--json")
+    smaller = roster_of("lead", "analyst").encode()
 
-    first, again = (install(*config, input=json.dumps({"members": stale})) for _ in range(2))
+    actions = [install(*config, input=smaller).json["action"] for _ in range(2)]
 
-    assert (first.json["action"], again.json["action"]) == ("updated", "unchanged")
-    assert "leaves out tester" in first.stderr
-    roster = lead.do("who").roster
-    assert (roster.addressable, roster.groups) == (
-        ("lead", "analyst", "tester"),
-        {"qa": ("analyst",)},
-    )
-    assert (roster.instance_name, roster.members["lead"].persona) == ("crew", "Plans")
+    assert actions == ["updated", "unchanged"]
+    assert lead.do("who").roster.members["builder"].status == "retired"
+    assert team.member("builder", "lead").inbox() == [sent.id]

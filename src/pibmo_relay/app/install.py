@@ -11,13 +11,7 @@ from typing import Any
 from pibmo_relay.install import host_hooks, hosts, machine, product, scripts
 from pibmo_relay.install.hosts import HOSTS, Host, parse_hosts
 from pibmo_relay.install.interview import Terminal, advice_without_store, interview
-from pibmo_relay.install.options import (
-    InstallOptions,
-    choose_repo,
-    choose_store,
-    parse_members,
-    parse_team_file,
-)
+from pibmo_relay.install.options import InstallOptions, choose_repo, choose_store, parse_members
 from pibmo_relay.install.plan import FileChange, FilePlan
 from pibmo_relay.install.repo import ProductRepo
 from pibmo_relay.install.store import InstalledStore, current_roster, install_store, is_store
@@ -25,7 +19,7 @@ from pibmo_relay.locate import caller_at, recorded_role
 from pibmo_relay.mailbox.results import Written
 from pibmo_relay.model.errors import RelayError, install_advice
 from pibmo_relay.model.identity import identify
-from pibmo_relay.model.members import describe_change, with_config, with_members
+from pibmo_relay.model.members import describe_change, keeping_former, with_members
 from pibmo_relay.model.roster import Roster, build_roster
 from pibmo_relay.store.clone import Notify
 from pibmo_relay.store.index import Progress, no_progress
@@ -42,7 +36,6 @@ __all__ = [
     "is_store",
     "parse_hosts",
     "parse_members",
-    "parse_team_file",
     "set_up",
     "take_down",
     "team_at",
@@ -100,13 +93,6 @@ async def set_up(
     plan = _plan(options, agents, before, store.roster)
     if not store.roster.addressable:
         plan.notes.append("The roster has nobody to send to. Add members with --members.")
-    if options.config and "members" in options.config:
-        named = {member["role"] for member in options.config["members"]}
-        if others := [role for role in store.roster.addressable if role not in named]:
-            plan.notes.append(
-                f"The file leaves out {', '.join(others)}, whom the team keeps. To take one off, "
-                "run `pibmo-relay member retire ROLE`."
-            )
     if agents and find_spec("mcp") is None:
         plan.notes.append(f"The MCP server will not start until you run: {install_advice('mcp')}")
     steps = []
@@ -181,13 +167,17 @@ def _check(options: InstallOptions, agents: Sequence[Host]) -> None:
 def _wanted(options: InstallOptions, before: Roster | None) -> Roster | None:
     if options.members:
         return with_members(before, options.members, "--members")
-    if options.config is not None:
-        return with_config(before, options.config)
-    if not (options.remote_url or is_store(options.store)):
+    roster = options.roster
+    if roster and before:
+        roster = keeping_former(roster, before)
+    if roster and before and "sites" in before.data and "sites" not in roster.data:
+        # `site add` writes these to the store's copy alone, so a person's file would drop them.
+        return build_roster(roster.data | {"sites": before.data["sites"]})
+    if not (roster or options.remote_url or is_store(options.store)):
         raise RelayError(
             "no_roster", f"There is no store at {options.store}. {advice_without_store(options)}"
         )
-    return None
+    return roster
 
 
 def _checkouts(options: InstallOptions) -> dict[Path, str]:

@@ -1,7 +1,7 @@
 """`pibmo-relay-install`."""
 
 import os
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -11,7 +11,7 @@ from pibmo_relay.cli.display import columns
 from pibmo_relay.cli.options import opened
 from pibmo_relay.cli.session import Session, current, run_until_signalled
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.model.roster import MAX_ROSTER, Roster
+from pibmo_relay.model.roster import MAX_ROSTER, Roster, parse_roster
 from pibmo_relay.model.text import inert, inert_block
 
 
@@ -28,9 +28,7 @@ def _not_empty(value: str | None) -> str | None:
 
 def install(
     ctx: typer.Context,
-    config: Annotated[
-        str | None, _text("FILE", "A team.json, or - for stdin. What it omits stays.")
-    ] = None,
+    config: Annotated[str | None, _text("FILE", "The team.json to install; - is stdin.")] = None,
     members: Annotated[
         str | None,
         _text("ROLE[=DIR],...", "Members to add, each with its checkout here if it has one."),
@@ -100,7 +98,7 @@ def install(
     options = InstallOptions(
         store=installer.choose_store(session.store, product, joining=joining),
         repo=product,
-        config=_read_config(config) if config else None,
+        roster=_read_roster(config) if config else None,
         members=installer.parse_members(members) if members else {},
         remote_url=remote_url,
         merge=merge,
@@ -118,9 +116,9 @@ def install(
     return _report(session, done.as_json(), _describe(done), done.files, dry_run)
 
 
-def _read_config(name: str) -> dict[str, Any]:
+def _read_roster(name: str) -> Roster:
     with opened(name) as file:
-        return installer.parse_team_file(file.read(MAX_ROSTER + 1), name)
+        return parse_roster(file.read(MAX_ROSTER + 1), name, strict=True)
 
 
 def _interview(options: InstallOptions) -> InstallOptions:

@@ -1,11 +1,9 @@
 """What one run of the installer is asked to do, and on which repo and store."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from pibmo_relay.install import machine
 from pibmo_relay.install.hosts import Host
@@ -13,23 +11,22 @@ from pibmo_relay.install.repo import ProductRepo, enclosing_root, find_repo, hol
 from pibmo_relay.install.store import is_store
 from pibmo_relay.locate import current_folder, find_store
 from pibmo_relay.model.errors import RelayError
-from pibmo_relay.model.roster import parse_roster
-from pibmo_relay.model.text import decode_file
+from pibmo_relay.model.roster import Roster
 
 
 @dataclass(frozen=True, kw_only=True)
 class InstallOptions:
     """What to install. Anything left out stays as the store has it.
 
-    `config` is what a team.json states. `members` adds to the roster, each role with its checkout
-    on this machine if one was named, and `role` is the member in the repo's own checkout. `agents`
+    `roster` replaces the store's. `members` adds to it, each role with its checkout on this
+    machine if one was named, and `role` is the member in the repo's own checkout. `agents`
     defaults to the hosts whose folders the repo has. `wake` says whether mail wakes idle agents.
     `merge` allows joining two different stores that both hold mail.
     """
 
     store: Path
     repo: ProductRepo | None
-    config: dict[str, Any] | None = None
+    roster: Roster | None = None
     members: Mapping[str, Path | None] = field(default_factory=dict)
     remote_url: str | None = None
     merge: bool = False
@@ -38,12 +35,6 @@ class InstallOptions:
     agents: Sequence[Host] | None = None
     wake: bool | None = None
     dry_run: bool = False
-
-
-def parse_team_file(data: bytes, name: str) -> dict[str, Any]:
-    """What a person's team.json states, with no defaults filled in. Raises RelayError."""
-    parse_roster(data, name, strict=True)
-    return dict(json.loads(decode_file(data, name)))
 
 
 def parse_members(text: str) -> dict[str, Path | None]:

@@ -43,14 +43,15 @@ def with_retired(roster: Roster, role: str) -> Roster:
     return _rebuilt(roster, entries, "member retire")
 
 
-def with_config(roster: Roster | None, config: dict[str, Any]) -> Roster:
-    """The roster with the values that a checked team.json states. What it leaves out stays.
+def keeping_former(roster: Roster, before: Roster) -> Roster:
+    """`roster`, with the members of `before` that it leaves out kept as retired.
 
-    A file may be older than a teammate's edit, so its silence cannot mean "remove" or "default".
+    Their mail can then still be read, and they are told why they cannot send.
     """
-    entries = _overlaid(_by_role(roster), {one["role"]: one for one in config.get("members", [])})
-    data = _overlaid(roster.data if roster else {}, config)
-    return build_roster(data | {"members": [*entries.values()]}, "--config")
+    entries, taken = _by_role(roster), {role.lower() for role in roster.members}
+    former = {role: entry for role, entry in _by_role(before).items() if role.lower() not in taken}
+    entries |= {role: entry | {"status": "retired"} for role, entry in former.items()}
+    return _rebuilt(roster, entries, "--config")
 
 
 def describe_change(before: Roster, after: Roster) -> list[str]:
@@ -65,12 +66,6 @@ def describe_change(before: Roster, after: Roster) -> list[str]:
         elif old != new:
             phrases.append(f"changed {role}")
     return phrases + [f"removed {role}" for role in before.members if role not in after.members]
-
-
-def _overlaid(old: Any, new: Any) -> Any:
-    if isinstance(old, dict) and isinstance(new, dict):
-        return old | {key: _overlaid(old.get(key), value) for key, value in new.items()}
-    return new
 
 
 def _by_role(roster: Roster | None) -> dict[str, dict[str, Any]]:
