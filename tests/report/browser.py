@@ -103,6 +103,8 @@ def browser(name, *, dark=False, scripts=True):
     options.binary_location, options.enable_bidi = _program(name), True
     with tempfile.TemporaryDirectory() as home:
         programs = service(_program(driver), env={"HOME": home, "PATH": os.environ["PATH"]})
+        # geckodriver has no such command, and Selenium leaves its refusal open. A signal ends both.
+        programs.send_remote_shutdown_command = lambda: None
         with start(options=options, service=programs) as started:
             yield Tab(started)
 
