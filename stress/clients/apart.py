@@ -7,6 +7,7 @@ turns at what real members do side by side. That is no matter to the checker, bu
 import gc
 import multiprocessing
 import os
+import pkgutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from multiprocessing.connection import Connection
@@ -15,6 +16,7 @@ from typing import Any
 
 import trio
 
+import pibmo_relay
 from stress.clients import Clock, OpenClient
 from stress.history import Outcome, Request
 
@@ -35,7 +37,7 @@ class Apart:
 async def open_apart(inner: OpenClient, store: Path, role: str, *_: object) -> AsyncIterator[Apart]:
     """Open `inner` in a new process, which ends when this one stops talking to it."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "stress.clients.library"])
+    context.set_forkserver_preload([__name__, "stress.clients.library", *_engine_modules()])
     ours, theirs = context.Pipe()
     process = context.Process(target=_main, args=(theirs, inner, store, role, dict(os.environ)))
     with theirs:
@@ -49,6 +51,12 @@ async def open_apart(inner: OpenClient, store: Path, role: str, *_: object) -> A
             await trio.lowlevel.wait_readable(process.sentinel)
         process.join()
         process.close()
+
+
+def _engine_modules() -> list[str]:
+    """Many load on first use, which would put each member's start-up into its first send."""
+    names = (module.name for module in pkgutil.walk_packages(pibmo_relay.__path__, "pibmo_relay."))
+    return [name for name in names if name.split(".")[1] in ("mailbox", "model", "store", "sync")]
 
 
 def _main(
