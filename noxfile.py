@@ -14,8 +14,8 @@ nox.options.sessions = ["lint", "tests", "stress"]
 PROJECT = nox.project.load_toml("pyproject.toml")
 SGIT = ("sgit-ai==0.26.0", "sgraph-ai-app-send==0.34.0")
 AGENTS = (
-    "@anthropic-ai/claude-code@2.1.361",
-    "@openai/codex@0.182.0",
+    "@anthropic-ai/claude-code@2.1.358",
+    "@openai/codex@0.177.4",
     "@google/gemini-cli@0.72.0",
 )
 # The same wherever it runs, with every fault.
