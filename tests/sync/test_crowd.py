@@ -107,6 +107,19 @@ def test_a_change_that_cannot_be_parked_does_not_wait_to_be_carried(team, write)
     assert (written.delivery, stats.listings) == ("pushed", 0)
 
 
+@pytest.mark.parametrize("write", ["set_roster", "purge"])
+def test_a_queued_change_that_cannot_be_parked_goes_with_the_next_send(team, write):
+    builder = team.builder
+    what = {"set_roster": roster_of(*ROLES, "tester"), "purge": builder.send().id}[write]
+    builder.do(write, what, queue=True)
+    die_as_leader(team, team.lead)
+    after_parking(team, flush_by(team.lead))
+
+    sent, _ = trio.run(in_a_crowd, builder)
+
+    assert (sent.delivery, builder.do("status", offline=True).pending) == ("pushed", 0)
+
+
 @pytest.mark.parametrize("most", [1, 2])
 def test_a_limit_on_refs_in_a_push_does_not_end_parking(team, most):
     builder = team.builder

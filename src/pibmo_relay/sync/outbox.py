@@ -104,12 +104,14 @@ class Outbox:
         self.left_behind = len(own) < len(queue.keys() - held - {STORE})
 
         claiming = self._seek_verdict(base, fetched)
-        parkable = [one for one in own if one.is_plain and one.key not in held]
+        # Were we to park just the plain ones, a clone that is always carried would keep the rest.
+        parkable = [one for one in own if one.key not in held]
+        plain = all(one.is_plain for one in parkable)
         # A member on an older release would drop from a parked commit what it does not know.
         gated = any(isinstance(change, OpenGate) for change in self._queued)
         gated |= claiming and base.features is None
         fits = sum(one.size for one in parkable) <= LARGE and wanted <= {b.key for b in parkable}
-        can_park = fits and (wanted or claiming) and not (gated or self.goal.parked)
+        can_park = plain and fits and (wanted or claiming) and not (gated or self.goal.parked)
         return Load(
             base=base.commit,
             due=bool(
