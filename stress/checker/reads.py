@@ -48,7 +48,8 @@ def fresh(branch: Branch, history: History) -> Iterator[Violation]:
     begun, never = first_begun(history), float("inf")
     for entry in history.entries:
         if entry.outcome.status == "unknown" and entry.request.kind == "read-all":
-            begun.setdefault(Fact("read", role=entry.request.role), entry.start)
+            anything = Fact("read", role=entry.request.role)
+            begun[anything] = min(entry.start, begun.get(anything, never))
     inboxes: dict[str, list[tuple[float, Fact]]] = defaultdict(list)
     for fact in branch.added_by:
         # A task also leaves an inbox when another member takes it.

@@ -152,6 +152,17 @@ def test_an_inbox_that_is_stale_must_say_so(scene, kind):
     assert scene.rules() == {"stale-read"}
 
 
+def test_a_killed_read_may_have_marked_mail_since_it_began(scene):
+    scene.send()
+    began = scene.now + 0.5
+    scene.do(Request("list", "b"), FRESH)
+    for _ in range(2):
+        scene.do(Request("read-all", "b"), Outcome("unknown", reason="killed"), fault="kill")
+    assert scene.rules() == {"stale-read"}
+    scene.history.entries[-1] = replace(scene.history.entries[-1], start=began)
+    assert scene.rules() == set()
+
+
 def test_mail_that_another_clone_has_only_parked_must_not_be_shown(scene):
     message_id, files = scene.send("a", ("a", "b"), outcome=QUEUED, offline=True)
     scene.do(Request("list", "a"), Outcome("ok", seen=(message_id,)))
