@@ -43,20 +43,20 @@ class Team:
     async def perform(self, client: Client, request: Request, fault: str | None = None) -> Outcome:
         """Do one operation and record it."""
         history = self.history
-        start, before, slowest = history.now(), self.tip(), min(self._times())
+        start, before, began = history.now(), self.tip(), self._true_time()
         outcome = Outcome("unknown", defect=f"no answer in {self.hangs_after:g} s")
         with trio.move_on_after(self.hangs_after):
             outcome = await client.perform(request)
-        tip, clocks = self.tip(), (slowest, max(self._times()))
+        tip, ended = self.tip(), self._true_time()
+        clocks = (began + min(self._skews), ended + max(self._skews))
         entry = Entry(request, outcome, start, history.now(), tip, fault, before, clocks)
         history.entries.append(entry)
         return outcome
 
-    def _times(self) -> list[float]:
-        """The time by every skew that a member's clock has had."""
+    def _true_time(self) -> float:
+        """It also notes each skew that a member's clock has now."""
         self._skews.update(member.clock.skew.total_seconds() for member in self.members)
-        now = self.members[0].clock.true().timestamp()
-        return [now + skew for skew in self._skews]
+        return self.members[0].clock.true().timestamp()
 
     async def flush(self) -> None:
         """Flush every clone until the branch stands still."""

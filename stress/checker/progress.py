@@ -67,15 +67,26 @@ def queues_drain(branch: Branch, history: History) -> Iterator[Violation]:
         tried = entry.outcome.delivery and not entry.request.offline
         if tried and history.calm(entry.start, entry.end):
             deliveries[history.clone(entry)].append(entry)
+    about: dict[str, list[tuple[float, Fact]]] = defaultdict(list)
+    for entry in history.entries:
+        for fact in effects(entry):
+            about[fact.id].append((entry.start, fact))
 
     for entry in history.entries:
         facts = effects(entry) if entry.outcome.delivery == "queued" else []
         if not facts or (facts[0].what != "purged" and branch.has(Fact("purged", facts[0].id))):
             continue
+        # All that a clone has queued about one message is held back together.
+        waiting = (
+            start
+            for start, fact in about[facts[0].id]
+            if start < entry.start and not had_landed(branch, history, fact, entry, at_start=True)
+        )
+        since = min(waiting, default=entry.start)
         later, last, tries = deliveries[history.clone(entry)], entry, 0
         for attempt in later[bisect_left(later, entry.end, key=lambda other: other.start) :]:
             # What a host has declined is held back until the next `flush`.
-            carries = attempt.request.kind == "flush" or history.calm(entry.start, attempt.end)
+            carries = attempt.request.kind == "flush" or history.calm(since, attempt.end)
             if carries and attempt.start >= last.end:
                 last, tries = attempt, tries + 1
                 if had_landed(branch, history, facts[0], attempt):

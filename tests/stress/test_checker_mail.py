@@ -202,6 +202,18 @@ def test_a_queue_that_does_not_drain_once_faults_end_is_caught(scene, faulty, ru
     assert scene.rules() == rules
 
 
+def test_a_marker_may_be_held_back_with_its_message(scene):
+    message_id, files = scene.send("a", ("a",), outcome=QUEUED)
+    scene.history.injections.append(Injection("decline", 0, scene.now, 1, ""))
+    scene.do(Request("archive", "a", target=message_id, offline=True), QUEUED)
+    for _ in range(3):
+        scene.send()
+    flags = f"roles/a/flags/{message_id}"
+    markers = {f"{flags}/{fact}.20260101T000000Z": b"" for fact in ("read", "archived")}
+    scene.do(Request("flush", "a"), files=files | markers)
+    assert scene.rules() == set()
+
+
 @pytest.mark.parametrize("kind", ["archive", "roster", "retire", "purge"])
 def test_an_acknowledged_change_that_is_missing_is_caught(scene, kind):
     scene.send()

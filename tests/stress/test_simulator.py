@@ -3,19 +3,26 @@
 import json
 import os
 from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import trio
 
 from pibmo_relay.store.files import write_atomically
 from pibmo_relay.store.locks import FileLock
+from stress.clients import Clock
+from stress.history import History, Outcome, Request
 from stress.simulator import processes
 from stress.simulator.bugs import BUGS
 from stress.simulator.faults import FAULTS
+from stress.simulator.machine import EPOCH
 from stress.simulator.plans import command, plan_for
 from stress.simulator.planting import plant
 from stress.simulator.processes import Process
 from stress.simulator.shrink import shrink
+from stress.team import Team
 
 
 def simulate(stress, *args):
@@ -62,6 +69,18 @@ async def test_a_killed_process_tidies_nothing_and_only_its_locks_are_freed(
     assert sorted(path.name for path in tmp_path.glob("[!.]*")) == [*written, "lock"]
     with (lock := FileLock(tmp_path / "lock")).held(0):
         assert lock.holder_died
+
+
+async def test_an_operation_is_judged_by_a_skew_that_began_during_it():
+    clock, history = Clock(lambda: EPOCH), History(("a",), 0)
+
+    async def perform(request):
+        clock.skew = timedelta(days=-1)
+        return Outcome("ok")
+
+    member = SimpleNamespace(role="a", store=Path(), clock=clock, perform=perform)
+    await Team([member], history, lambda: "").perform(member, Request("list", "a"))
+    assert history.entries[0].clocks == (clock().timestamp(), EPOCH.timestamp())
 
 
 def test_shrinking_keeps_only_what_the_failure_needs():
