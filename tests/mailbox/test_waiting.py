@@ -1,7 +1,10 @@
+from contextlib import nullcontext
+
 import pytest
 import trio
 
 from pibmo_relay import TimedOutError
+from pibmo_relay.sync.replica import Replica
 
 
 @pytest.mark.parametrize("clone", ["lead", "analyst"], ids=["same clone", "through the remote"])
@@ -55,6 +58,37 @@ def test_a_wait_that_could_not_fetch_says_so(team):
     lead = team.lead
     team.remote.rename(team.remote.with_name("away"))
     assert "Could not fetch" in lead.cli("wait", "--timeout", "0.1", expect=124).stderr
+
+
+async def test_mail_that_is_here_when_time_runs_out_is_not_missed(team, monkeypatch):
+    sent = []
+
+    async def too_slow(self, commit):
+        with trio.CancelScope(shield=True):
+            sent.append((await relay.send(to="analyst", subject="s", body="b")).id)
+        await trio.sleep_forever()
+
+    monkeypatch.setattr(Replica, "changed", too_slow)
+    async with team.analyst.open() as relay:
+        found = await relay.wait(timeout=0.01)
+
+    assert [item.message.id for item in found.messages] == sent
+
+
+async def test_a_push_that_began_earlier_does_not_stand_for_a_waiters_fetch(team, monkeypatch):
+    analyst = team.analyst
+    sent = team.lead.send().id
+
+    async def late_reply(self, commit):
+        self.store.touch("fetched")
+        await trio.sleep_forever()
+
+    monkeypatch.setattr(Replica, "changed", late_reply)
+    monkeypatch.setattr(Replica, "watching", lambda _: nullcontext())
+    async with analyst.open() as relay:
+        found = await relay.wait(timeout=0.01)
+
+    assert [item.message.id for item in found.messages] == [sent]
 
 
 async def test_mail_that_proves_to_be_read_elsewhere_does_not_end_a_wait(team, on_event):

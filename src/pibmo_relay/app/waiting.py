@@ -19,6 +19,7 @@ from pibmo_relay.model.compose import leaves_site
 from pibmo_relay.model.errors import TimedOutError
 from pibmo_relay.model.message import DEFAULT_WAIT, Message
 from pibmo_relay.store.contact import last_failure
+from pibmo_relay.sync.fetching import CURRENT
 from pibmo_relay.sync.policy import Policy
 from pibmo_relay.sync.replica import open_replica
 lazy from pibmo_relay.app.results import ReadMessage
@@ -114,13 +115,14 @@ class Waiting(Reading, Writing, Flushing):
             with trio.move_on_after(timeout):
                 found = await self._until_found(look, online=online, abroad=abroad)
         # The watcher's polls serve every waiter, so one fetches only if it has not seen them.
-        age = replica.store.age("fetched")
+        age = replica.store.age(CURRENT)
         unseen = age is None or age > trio.current_time() - started
         if online and unseen and not found.total:
             await self._refresh(offline)
-            found = await self._look(look)
         elif online and (failure := replica.failure()):
             self._say_stale(failure)
+        # The deadline may have come between the mail's arrival and the look at it.
+        found = found if found.total else await self._look(look)
         if not found.total:
             raise TimedOutError(timeout, reply_to)
         return found

@@ -160,9 +160,9 @@ class Store:
         """The clone's settings, without the user's and the system's."""
         return pygit2.Config(str(self.git_dir / "config"))
 
-    def touch(self, name: str) -> None:
-        """Record on this machine that something happened now. Only hints are kept like this."""
-        now = self.clock().timestamp()
+    def touch(self, name: str, when: float | None = None) -> None:
+        """Record on this machine that something happened, by default now. It is only a hint."""
+        now = self.clock().timestamp() if when is None else when
         with suppress(OSError):  # The disk may be full, and only its owner may set a file's time.
             (path := self.state_dir / name).touch()
             os.utime(path, (now, now))

@@ -14,6 +14,9 @@ from pibmo_relay.sync.remote import Remote
 from pibmo_relay.sync.transport import Patience
 from pibmo_relay.sync.worker import Worker
 
+CURRENT = "current"
+"""The stamp of a moment by which the clone has all that was on the branch: when a read began."""
+
 # What git itself takes for no limit on depth.
 _ALL_HISTORY = 0x7FFFFFFF
 
@@ -61,12 +64,14 @@ class Fetcher:
 
         async def look(upstream: Upstream, patience: Patience) -> None:
             nonlocal abandoned, behind
+            began = self._remote.now()
             seen = await self._remote.list_refs(upstream, patience)
             abandoned = self._remote.seen_twice(upstream, seen.parked)
             base = await self._worker.call(lambda: self._store.ref(refs.BASE))
             behind = seen.tip is None or seen.tip != base
             if not behind:
                 self._store.touch("fetched")
+                self._store.touch(CURRENT, began)
 
         timeout = self._policy.read_timeout
         await self._within(trio.current_time() + timeout, timeout, look)
@@ -87,11 +92,13 @@ class Fetcher:
         return await self._within(math.inf, math.inf, download)
 
     async def _fetch(self, upstream: Upstream, patience: Patience) -> None:
+        began = self._remote.now()
         try:
             await self._remote.fetch(upstream, patience)
         except DamagedError:
             await self._worker.repair()
             await self._remote.fetch(upstream, patience)
+        self._store.touch(CURRENT, began)
         self._moved()
 
     async def _within(
