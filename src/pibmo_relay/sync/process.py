@@ -56,7 +56,7 @@ async def run_remote_git(
         if b"< " in data:
             flow.heard()
 
-    listeners = (
+    listeners: tuple[Callable[[bytes], None], ...] = (
         lambda data: keep(stdout, data),
         on_stderr,
         on_packets,
