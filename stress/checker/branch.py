@@ -67,6 +67,10 @@ class Branch:
         """Whether `commit` or one of its ancestors held `fact`."""
         return any(self.descends(commit, adder) for adder in self.added_by.get(fact, ()))
 
+    def arrivals(self, fact: Fact) -> set[str]:
+        """The commits that added `fact` and were not rewound."""
+        return {adder for adder in self.added_by.get(fact, ()) if self.descends(self.tip, adder)}
+
     def holds(self, fact: Fact, commit: str) -> bool:
         if not fact.id:
             return fact in self.roster(commit)

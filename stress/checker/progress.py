@@ -67,10 +67,10 @@ def queues_drain(branch: Branch, history: History) -> Iterator[Violation]:
         tried = entry.outcome.delivery and not entry.request.offline
         if tried and history.calm(entry.start, entry.end):
             deliveries[history.clone(entry)].append(entry)
-    about: dict[str, list[tuple[float, Fact]]] = defaultdict(list)
+    about: dict[tuple[int, str], list[tuple[float, Fact]]] = defaultdict(list)
     for entry in history.entries:
         for fact in effects(entry):
-            about[fact.id].append((entry.start, fact))
+            about[history.clone(entry), fact.id].append((entry.start, fact))
 
     for entry in history.entries:
         facts = effects(entry) if entry.outcome.delivery == "queued" else []
@@ -79,7 +79,7 @@ def queues_drain(branch: Branch, history: History) -> Iterator[Violation]:
         # All that a clone has queued about one message is held back together.
         waiting = (
             start
-            for start, fact in about[facts[0].id]
+            for start, fact in about[history.clone(entry), facts[0].id]
             if start < entry.start and not had_landed(branch, history, fact, entry, at_start=True)
         )
         since = min(waiting, default=entry.start)

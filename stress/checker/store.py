@@ -38,10 +38,11 @@ def well_formed(branch: Branch) -> Iterator[Violation]:
             yield Violation("torn", f"{mail.id} does not name itself in a header")
         attached = {Fact("attachment", mail.id, str(n)) for n in range(len(mail.attachments))}
         parts |= mail.pointers | attached
+        arrival = branch.arrivals(Fact("mail", mail.id))
         for part in sorted(mail.pointers | attached):
             if not branch.has(part):
                 yield Violation("torn", f"{mail.id} lacks its {part}")
-            elif branch.added_by[part] != branch.added_by[Fact("mail", mail.id)]:
+            elif branch.arrivals(part) != arrival:
                 yield Violation("torn", f"{mail.id} and its {part} came in different commits")
 
     by_id = {mail.id: mail for mail in branch.mail}

@@ -52,6 +52,20 @@ def test_only_a_keyed_broadcast_may_gain_a_pointer_and_only_for_a_newcomer(scene
     assert scene.rules() == rules
 
 
+@pytest.mark.parametrize(("whole", "rules"), [(True, set()), (False, {"torn"})])
+def test_a_rewound_copy_has_no_bearing_on_whether_a_message_came_whole(scene, whole, rules):
+    _, message_id, files = scene.message("a", ("b", "c"))
+    pointer = f"roles/c/inbox/{message_id}.ref"
+    rest = {path: data for path, data in files.items() if path != pointer}
+    scene.commit(rest if whole else files)
+    scene.rewind()
+    scene.send("a", ("b", "c"), outcome=QUEUED)
+    scene.now += 1
+    scene.commit(files if whole else rest)
+    scene.commit(files)
+    assert scene.rules() == rules
+
+
 def test_a_broadcast_to_a_retired_member_is_caught(scene):
     add_guest(scene)
     scene.do(Request("retire", "c", target="guest"), files=roster("guest", retired=["guest"]))
@@ -200,6 +214,19 @@ def test_a_queue_that_does_not_drain_once_faults_end_is_caught(scene, faulty, ru
     scene.do(Request("flush", "a"), QUEUED)
     scene.do(Request("flush", "a"), files=files)
     assert scene.rules() == rules
+
+
+def test_what_another_clone_has_held_back_excuses_no_stall(scene):
+    message_id, _ = scene.send("a", ("b", "c"))
+    scene.do(Request("read", "b", target=message_id, offline=True), QUEUED)
+    scene.history.injections.append(Injection("decline", 0, scene.now, 1, ""))
+    scene.do(Request("read", "c", target=message_id, offline=True), QUEUED)
+    for _ in range(3):
+        scene.send("c")
+    for role in "bc":
+        marker = f"roles/{role}/flags/{message_id}/read.20260101T000000Z"
+        scene.do(Request("flush", role), files={marker: b""})
+    assert scene.rules() == {"stalled"}
 
 
 def test_a_marker_may_be_held_back_with_its_message(scene):
