@@ -291,10 +291,11 @@ def test_late_mail_from_a_clone_far_behind_lands_in_its_old_volume(tmp_path):
             "\ufeff"
             + "\n".join(json.dumps(one, indent="\t") for one in values).replace("\n", "\r\n")
         ),
+        lambda values: "\r".join(map(json.dumps, values)),
         lambda values: json.dumps(values, indent=2),
         json.dumps,
     ],
-    ids=["spaced", "indented", "reordered", "BOM and CRLF", "indented array", "array"],
+    ids=["spaced", "indented", "reordered", "BOM and CRLF", "CR", "indented array", "array"],
 )
 def test_a_bound_file_that_was_laid_out_anew_reads_the_same(store, layout):
     clean, path = bind_all(store), "bound/0000.jsonl"

@@ -11,7 +11,8 @@ _BEFORE_OBJECT = re.compile(rb"\n(?=\{)")
 
 def records(data: bytes) -> Iterator[bytes]:
     """Each record on one line, unchecked. What is not JSON comes line by line, as it is."""
-    for part in map(bytes.strip, _BEFORE_OBJECT.split(data.removeprefix(b"\xef\xbb\xbf"))):
+    lines = data.removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"\n")
+    for part in map(bytes.strip, _BEFORE_OBJECT.split(lines)):
         if b"\n" in part or part.startswith(b"[{"):
             yield from _unfolded(part)
         elif part:
