@@ -125,6 +125,14 @@ def test_a_holder_is_told_once_of_being_ousted_cancelled_or_overtaken(team, post
     assert told(team.ann, f"bob has answered the task {overtaken}") == 1
 
 
+def test_a_holder_who_reserves_again_is_not_told_that_it_ousted_itself(team, clock):
+    team.ann.do("reserve", ["a.py"], duration="1m")
+    clock.advance(minutes=2)
+    team.ann.do("reserve", ["a.py", "b.py"])
+    assert len(holding(team.ann)) == 1
+    assert told(team.ann, "no longer hold") == 0
+
+
 def test_an_ousted_holders_answer_still_closes_the_task(team, post, clock):
     task = post()
     team.ann.do("take", duration="1m")

@@ -131,7 +131,7 @@ def observe(store: Store, old: Snapshot, new: Snapshot) -> None:
     kept, ours = {lease.nonce for lease in current}, grants.held_nonces(store)
     for lease in grants.held(store) if ours - kept else ():
         rival = next((other for other in current if other.rivals(lease)), None)
-        if rival and lease.nonce not in kept and rival.nonce not in ours:
+        if rival and lease.nonce not in kept and rival.holder != lease.holder:
             grants.note_rival(store, lease, rival)
     gone = [lease for lease in on_record(old) if lease.nonce not in kept and lease.until > now]
     if not gone or (old.commit and new.commit and store.descends(new.commit, old.commit)):
