@@ -29,13 +29,15 @@ def write_parked(
 ) -> Oid | None:
     """A parentless commit of these bundles and claims, remembered as `family/<commit>`.
 
-    None if there is nothing to park, as when another process has just seen it all land, or if
-    parking this mail has not helped so far.
+    None if there is nothing to park, as when another process has just seen it all land or has
+    purged some of it, or if parking this mail has not helped so far.
     """
     with store.commit_lock():
-        keys, record = [one.key for one in bundles], own_parked(store)
-        copies = [ref for ref, held in record.items() if not set(held).isdisjoint(keys)]
+        keys = {one.key for one in bundles}
+        copies = [ref for ref, held in own_parked(store).items() if not keys.isdisjoint(held)]
         if sum(ref.startswith(f"{family}/") for ref in copies) >= _MOST_COPIES:
+            return None
+        if any(map(store.snapshot().is_purged, keys)):
             return None
         tx = Transaction(store.base()).apply(change for one in bundles for change in one.changes)
         files = tx.files | {claim.path: claim.encode() for claim in claims}
@@ -43,8 +45,15 @@ def write_parked(
             return None
         summary = f"Park {describe(tx.applied) or 'a claim'}"
         commit = restyle(store, write_commit(store.objects, None, files, [], summary), style)
-        _save(store, record | {f"{family}/{commit}": keys})
+        _remember(store, f"{family}/{commit}", bundles)
     return commit
+
+
+def confirm_parked(store: Store, ref: str, bundles: Sequence[Bundle]) -> None:
+    """After its push. A purge in another process may have missed `ref`, and then forgotten it."""
+    if ref not in own_parked(store):
+        with store.commit_lock():
+            _remember(store, ref, bundles)
 
 
 def own_parked(store: Store) -> dict[str, list[str]]:
@@ -82,6 +91,10 @@ def read_parked(store: Store, name: str, commit: Oid) -> Bundle:
     ]
     # The remote has these objects already, so they add nothing to the size of a push.
     return Bundle(name, adds if Transaction(base).apply(adds).files else (), 0, claims)
+
+
+def _remember(store: Store, ref: str, bundles: Sequence[Bundle]) -> None:
+    _save(store, own_parked(store) | {ref: [one.key for one in bundles]})
 
 
 def _save(store: Store, record: dict[str, list[str]]) -> None:

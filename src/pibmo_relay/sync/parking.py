@@ -17,7 +17,7 @@ from pibmo_relay.model.leases import Claim
 from pibmo_relay.store.bundles import Bundle
 from pibmo_relay.store.fetches import LEADER
 from pibmo_relay.store.objects import Oid
-from pibmo_relay.store.parked import forget_parked, write_parked
+from pibmo_relay.store.parked import confirm_parked, forget_parked, write_parked
 from pibmo_relay.store.upstream import Upstream
 from pibmo_relay.sync.failures import SyncError, refuses_refs
 from pibmo_relay.sync.remote import Remote, own_refs, parked_family
@@ -71,6 +71,7 @@ class Parking:
             error = report.refused.get(ours.ref)
         except SyncError as failure:
             error = failure
+        await self.worker.call(lambda: confirm_parked(store, ours.ref, bundles))
         if error and refuses_refs(error) and not alone:
             self.remote.limit(upstream, max_refs=1)
             return await self.park(upstream, bundles, claims, style)
@@ -132,11 +133,10 @@ class Parking:
         commit = await self.worker.call(lambda: write_parked(store, family, bundles, (), style))
         if commit is None:
             return
-        size = sum(one.size for one in bundles)
+        ours, size = Update(f"{family}/{commit}", commit), sum(one.size for one in bundles)
         with suppress(SyncError):
-            await self.remote.push(
-                upstream, self.patience, [Update(f"{family}/{commit}", commit)], size=size
-            )
+            await self.remote.push(upstream, self.patience, [ours], size=size)
+        await self.worker.call(lambda: confirm_parked(store, ours.ref, bundles))
 
     async def _let_followers_catch_up(self, upstream: Upstream) -> None:
         """Those whom we have just carried are a fetch behind us, and likely to park again."""

@@ -62,8 +62,11 @@ class Sweeper:
     # Each purged message whose parked copy was deleted, with the base at that time.
     _withdrawn: dict[str, Oid | None] = field(default_factory=dict)
 
-    async def sweep(self, upstream: Upstream, names: Sequence[str]) -> bool:
-        """Delete these refs, in as many pushes as the host needs. Returns whether all are gone."""
+    async def sweep(self, upstream: Upstream, names: Sequence[str], *, early: bool = False) -> bool:
+        """Delete these refs, in as many pushes as the host needs. Returns whether all are gone.
+
+        With `early`, one that was not there is not forgotten: its push may still be on its way.
+        """
         left = list(names[:MAX_REFS])
         while left:
             part = left[: self.remote.contact(upstream).max_refs or None]
@@ -75,7 +78,8 @@ class Sweeper:
             except RelayError as failure:
                 error = failure
             if error is None:
-                await self.worker.call(partial(forget_parked, self.worker.store, part))
+                gone = report.advertised.keys() & part if early else part
+                await self.worker.call(partial(forget_parked, self.worker.store, gone))
                 del left[: len(part)]
             elif refuses_refs(error) and len(part) > 1:
                 self.remote.limit(upstream, max_refs=len(part) // 2)
@@ -90,9 +94,8 @@ class Sweeper:
         """Delete our parked commits that hold any of `keys`. Returns whether none is left."""
         ours = [ref for ref, held in own_parked(self.worker.store).items() if keys & set(held)]
         # The leader's ref may be a second name for one of them.
-        return not ours or await self.sweep(
-            upstream, [*ours, f"{parked_family(upstream)}/{LEADER}"]
-        )
+        names = [*ours, f"{parked_family(upstream)}/{LEADER}"]
+        return not ours or await self.sweep(upstream, names, early=True)
 
     async def withdraw_purged(self, upstream: Upstream, load: Load) -> None:
         """Try once for each, and say so if that fails or is cut short."""
@@ -124,7 +127,10 @@ class Sweeper:
         ours = own_parked(store)
         queued = keys_of(store.queued()) if ours else set()
         landed = [ref for ref, keys in ours.items() if not queued & set(keys)]
+        # These may have arrived after the purge had tried to delete them.
+        purged = [ref for ref, keys in ours.items() if any(map(store.base().is_purged, keys))]
         # Whoever landed our parked mail has deleted its ref, but nobody else knows of an upload.
-        forget_parked(store, (ref for ref in landed if ref.startswith(family)))
+        forget_parked(store, (ref for ref in (*landed, *purged) if ref.startswith(family)))
         uploads = [ref for ref in landed if not ref.startswith(family)]
-        return [*dict.fromkeys([*(family + name for name in names), *self.spent, *uploads])]
+        others = (family + name for name in names)
+        return [*dict.fromkeys([*others, *self.spent, *purged, *uploads])]
