@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 import subprocess
 from datetime import timedelta
 
@@ -211,6 +212,24 @@ def test_what_an_unfinished_refresh_wrote_goes_when_its_message_is_purged(team):
     (sent,) = fall_behind(lead)
     tidy(store_of(lead), timeout=0)
     assert (lead.store / f"mail/{sent}.md").exists()
+    lead.git("update-ref", "refs/relay/local", "HEAD")
+    fall_behind(lead)
+
+    tidy(store_of(lead))
+
+    assert is_current(lead)
+
+
+def test_a_full_disk_does_not_make_a_refresh_forget_what_it_had_begun(team):
+    lead = team.lead
+    fall_behind(lead)
+    tidy(store_of(lead), timeout=0)
+    store, limits = store_of(lead), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20, limits[1]))  # Room for a lock's few bytes.
+    try:
+        tidy(store)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     lead.git("update-ref", "refs/relay/local", "HEAD")
     fall_behind(lead)
 

@@ -133,7 +133,7 @@ def _advance(
     if whole or head.tree != to.tree:
         if head.blob(ROSTER_FILE) != to.blob(ROSTER_FILE):
             _update_roster_file(store, to)
-        begun.write_text(str(to.commit))
+        write_atomically(begun, str(to.commit).encode())
         _end_sparse_checkout(store)
         update_files(store, head.tree, to.tree, tick, whole=whole)
     emit("checkout.updated", commit=str(to.commit))
