@@ -60,12 +60,18 @@ def _is_too_early(branch: Branch, entry: Entry) -> bool:
     return unfound and not branch.holds(Fact("mail", entry.request.target), entry.before)
 
 
+def _is_repeat(branch: Branch, entry: Entry) -> bool:
+    """A keyed send whose message has landed writes nothing, so it makes no push."""
+    keyed = entry.request.key and entry.outcome.id
+    return bool(keyed) and all(branch.had(fact, entry.before) for fact in effects(entry))
+
+
 def queues_drain(branch: Branch, history: History) -> Iterator[Violation]:
     """Once faults end, what is queued lands within a few of its clone's deliveries."""
     deliveries: dict[int, list[Entry]] = defaultdict(list)
     for entry in sorted(history.entries, key=lambda entry: entry.start):
         tried = entry.outcome.delivery and not entry.request.offline
-        if tried and history.calm(entry.start, entry.end):
+        if tried and history.calm(entry.start, entry.end) and not _is_repeat(branch, entry):
             deliveries[history.clone(entry)].append(entry)
     about: dict[tuple[int, str], list[tuple[float, Fact]]] = defaultdict(list)
     for entry in history.entries:

@@ -216,6 +216,16 @@ def test_a_queue_that_does_not_drain_once_faults_end_is_caught(scene, faulty, ru
     assert scene.rules() == rules
 
 
+def test_a_repeat_of_a_landed_key_need_not_carry_the_queue(scene):
+    scene.send(key="k")
+    first = scene.history.entries[-1]
+    _, files = scene.send(outcome=QUEUED, offline=True)
+    for _ in range(3):
+        scene.do(first.request, first.outcome)
+    scene.do(Request("flush", "a"), files=files)
+    assert scene.rules() == set()
+
+
 def test_what_another_clone_has_held_back_excuses_no_stall(scene):
     message_id, _ = scene.send("a", ("b", "c"))
     scene.do(Request("read", "b", target=message_id, offline=True), QUEUED)
