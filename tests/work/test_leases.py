@@ -309,6 +309,26 @@ def test_a_rewind_is_reported_and_brings_back_no_lease_or_generation(team):
     assert team.ann.do("reserve", "b").generation > first.generation
 
 
+def test_a_claim_that_a_rewind_has_granted_again_is_given_back(team, on_event):
+    ann, bob, lock = team.ann, team.bob, team.remote / "refs/heads/main.lock"
+    team.lead.do("reserve", "other")
+    before, parked = git(team.remote, "rev-parse", "main"), []
+    ann.do("flush")
+    lock.touch()
+    on_event(park_finished=lambda: (parked.extend(team.parked()), lock.unlink()))
+    first = ann.do("reserve", "a")
+    git(team.remote, "update-ref", "refs/heads/main", before)
+    bob.do("reserve", "b")
+    git(team.remote, "update-ref", parked[0], parked[0].rpartition("/")[2])
+    bob.do("flush")
+    assert '"holder":"ann"' in git(team.remote, "show", "main:leases/live.jsonl")
+
+    ann.do("flush")
+
+    assert holding(ann) == []
+    assert bob.do("reserve", "a").generation > first.generation
+
+
 async def test_watch_tells_every_event_even_between_two_looks(desk, post, clock):
     async with desk.lead.open() as relay, relay.watch() as events:
         task, dropped = post(), post()

@@ -199,7 +199,7 @@ def held_tasks(store: Store, q: Queries, role: str) -> list[Lease]:
 
 def _held_by(store: Store, q: Queries, role: str, now: datetime) -> list[Lease]:
     own = [lease for lease in leases.live(q.snapshot, now) if lease.holder == role]
-    given_up = grants.abandoned(store, {lease.nonce for lease in own}, now)
+    given_up = grants.abandoned(store, own, now)
     return [lease for lease in own if lease.nonce not in given_up]
 
 

@@ -6,7 +6,7 @@ and holds the length in seconds of its shortest lease.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -97,9 +97,15 @@ def has_claims(store: Store) -> bool:
     return bool(_names(store, ".claim"))
 
 
-def abandoned(store: Store, granted: set[str], now: datetime) -> set[str]:
-    """Those of the `granted` nonces that were claimed here by a caller who never heard of it."""
-    found = set()
+def abandoned(store: Store, leases: Sequence[Lease], now: datetime) -> set[str]:
+    """The nonces of those `leases` that were claimed here by a caller who never heard of them."""
+    granted = {lease.nonce: lease.generation for lease in leases}
+    # After a rewind, a claim that is still parked can be granted again, as another generation.
+    found = {
+        told.nonce
+        for told in (held(store) if granted else ())
+        if granted.get(told.nonce, told.generation) != told.generation
+    }
     for name in _names(store, ".claim"):
         nonce, _, deadline = name.removesuffix(".claim").partition(".")
         lock = FileLock(_folder(store) / name)

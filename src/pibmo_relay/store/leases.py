@@ -116,8 +116,7 @@ def upkeep_is_due(store: Store) -> bool:
 
 def has_abandoned(store: Store) -> bool:
     """Whether the store has a grant to this clone that no caller here knows of."""
-    granted = {lease.nonce for lease in on_record(store.snapshot())}
-    return bool(grants.abandoned(store, granted, store.clock()))
+    return bool(grants.abandoned(store, on_record(store.snapshot()), store.clock()))
 
 
 def observe(store: Store, old: Snapshot, new: Snapshot) -> None:
@@ -151,7 +150,7 @@ def _maintained(store: Store, table: _Table, *, eager: bool) -> list[Lease]:
     lease has gone.
     """
     now = table.now
-    abandoned = grants.abandoned(store, {lease.nonce for lease in table.leases}, now)
+    abandoned = grants.abandoned(store, table.leases, now)
     ours, kept = grants.held_nonces(store), []
     for lease in table.leases:
         if lease.nonce in abandoned or lease.until + EXPIRED_KEPT < now:
